@@ -1,0 +1,34 @@
+"""The `yolotf VERB` console command."""
+
+import importlib
+import sys
+
+from yolo import __version__
+from yolo.config.command import HELP_FLAGS, fail
+from yolo.errors import did_you_mean
+
+VERBS = {
+    "make_tfrecords": "check VOC XML and pictures, and compile them into records",
+    "train": "train a detector on records",
+    "freeze": "export a frozen graph and Darknet files",
+    "detect": "find objects in pictures",
+    "evaluate": "score a model on records",
+    "demo": "run all of these on pictures drawn for the purpose",
+}
+
+
+def main() -> None:
+    verb, *arguments = sys.argv[1:] or ["--help"]
+    if verb in HELP_FLAGS:
+        print("usage: yolotf VERB [--help] [--flagfile=FILE] [flags]\n")
+        print("\n".join(f"  {name:<16}{summary}" for name, summary in VERBS.items()))
+    elif verb == "--version":
+        print(f"yolotf {__version__}")
+    elif verb in VERBS:
+        importlib.import_module(f"yolo.{verb}").main(arguments)
+    else:
+        fail(f"unknown verb {verb!r}.{did_you_mean(verb, VERBS) or ' See yolotf --help.'}")
+
+
+if __name__ == "__main__":
+    main()

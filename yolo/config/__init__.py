@@ -1,0 +1,1 @@
+"""Typed settings, and the flags and help derived from them. No TensorFlow."""

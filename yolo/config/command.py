@@ -1,0 +1,34 @@
+"""What every command shares: flags in, help, and one clear message for bad input."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from yolo.config.flags import S, format_help, parse_flags
+from yolo.console import log_to_console, printable
+from yolo.errors import YoloError
+
+HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def run_command(verb: str, cls: type[S], action: Callable[[S], object], arguments: Sequence[str] | None) -> None:
+    """Parses `arguments` (by default the process's own) into `cls`, and calls `action` with the result."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if HELP_FLAGS.intersection(arguments):
+        print(format_help(cls, f"yolotf {verb}"))
+        return
+    log_to_console()
+    try:
+        action(parse_flags(cls, arguments))
+    except YoloError as error:
+        fail(str(error))
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        fail(f"{subject}{error.strerror or error}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        fail("interrupted.", status=130)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,212 @@
+"""Every setting of every command, declared once. Flags, validation and help are derived from these classes."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+DEFAULT_NETWORK = "yolotf-nano.cfg"
+
+
+class ImageSize(NamedTuple):
+    width: PositiveInt
+    height: PositiveInt
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def _parse_size(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d+)(?:\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+))?", value.strip())
+    if not match:
+        raise ValueError("write it as WIDTHxHEIGHT, such as 416x320")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_path(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not value or "://" in value:
+        raise ValueError("give the path of a local file or folder")
+    # No shell expands the tilde in --flag=~/x or in a flagfile.
+    return Path(value).expanduser() if value.startswith("~/") else value
+
+
+def _parse_list(value: Any) -> Any:
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
+LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+class RecordsSettings(Settings):
+    """Check a folder of pictures and Pascal VOC XML, and compile it into TFRecords."""
+
+    data_dir: LocalPath | None = None
+    """The folder that holds the XML, the pictures and any split lists."""
+    output_dir: LocalPath | None = None
+    """Where the records go. Default: tfrecords/NAME, after the data folder."""
+    labels: LocalPath | None = None
+    """The classes to keep, one per line, in order. Default: all, sorted."""
+    annotations_dir: LocalPath | None = None
+    """The XML folder, when it is not inside --data_dir."""
+    images_dir: LocalPath | None = None
+    """The picture folder, when it is not inside --data_dir."""
+    zero_based: bool = False
+    """The XML holds 0-based box edges, not VOC's 1-based inclusive pixels."""
+    size_mismatch: Literal["skip", "rescale", "trust_pixels"] = "skip"
+    """When <size> is not the picture's: skip it, rescale its boxes, or keep them as written."""
+    val_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """The share held out for validation when the data brings no split."""
+    seed: Seed = 0
+    """The seed of that split."""
+    workers: PositiveInt | None = None
+    """Worker processes. Default: one per core."""
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not (self.data_dir or (self.annotations_dir and self.images_dir)):
+            raise ValueError("give --data_dir, or both --annotations_dir and --images_dir")
+        return self
+
+
+class AugmentSettings(Settings):
+    mosaic: Share | None = None
+    """The share of pictures made from parts of four. Default: fewer where objects are large."""
+    scale: Annotated[float, Field(ge=0, le=0.9)] = 0.35
+    """Zoom by up to this much, in or out."""
+    stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """Change the aspect ratio by up to this much."""
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """Move by up to this share of the input."""
+    flip: Literal["safe", "on", "off"] = "safe"
+    """Mirror half of the pictures. safe: mirrored ones teach where objects are, but not their class."""
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.015
+    """Turn hues by up to this share of the colour circle."""
+    saturation: Share = 0.3
+    """Change saturation by up to this much."""
+    brightness: Share = 0.25
+    """Change brightness by up to this much."""
+    closing: Share = 0.15
+    """This last share of the run has no mosaic or flip, and half the jitter."""
+
+
+class TrainSettings(Settings):
+    """Train a detector. Whatever is not given follows from the data. The same command again resumes."""
+
+    data: LocalPath
+    """The records folder made by make_tfrecords."""
+    run_dir: LocalPath
+    """Where checkpoints, weights and metrics go."""
+    model: LocalPath = Path(DEFAULT_NETWORK)
+    """A Darknet .cfg: a path, or the name of a shipped one."""
+    weights: LocalPath | None = None
+    """A .weights file that fits the cfg, to start from. Default: from scratch."""
+    train_split: str | None = None
+    """The split to learn from. Default: train, or else trainval."""
+    val_split: str | None = None
+    """The split to score on, or none. Default: val, unless it is trained on."""
+    epochs: PositiveInt | None = None
+    """The length of the run, in passes over the data."""
+    steps: PositiveInt | None = None
+    """The length of the run, in batches. It wins over --epochs."""
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """Pictures per step, over all devices."""
+    image_size: Size | None = None
+    """The input, as WxH. Default: from the data for the default network, otherwise the cfg's."""
+    anchors: Literal["auto", "fit", "keep"] = "auto"
+    """auto fits them to the data for the default network, and when the cfg's miss over 2% of the boxes."""
+    recipe: Literal["modern"] = "modern"
+    """The loss, schedule and augmentation. modern ignores the cfg's training keys."""
+    optimizer: Literal["muon", "adamw", "sgd"] = "muon"
+    """muon updates the hidden kernels, with AdamW for the rest."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """The peak rate. Default: to suit the optimiser and the length of the run."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    """Each step shrinks the kernels by this times the learning rate."""
+    augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    seed: Seed = 0
+    """The seed of the initial weights, the order and the augmentation."""
+    save_every_steps: PositiveInt | None = None
+    """Steps between saves. Default: at each validation. There is also one every ten minutes."""
+    validate_every_steps: PositiveInt | None = None
+    """Steps between validations. Default: about ten in a run."""
+    keep: NonNegativeInt = 20
+    """How many of the latest saves to keep, beside the best. 0 keeps all."""
+    cache: bool | None = None
+    """Keep decoded pictures in memory. Default: when they fit in a quarter of what is free."""
+    xla: bool | None = None
+    """Compile the forward and backward pass. Default: on a GPU only."""
+    cpu_devices: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Train on this many logical CPUs. Default: all GPUs, or else the CPU."""
+
+
+class ModelSettings(Settings):
+    model: LocalPath
+    """A run folder, a checkpoint, a .cfg (a path or a shipped name) or an export."""
+    weights: LocalPath | None = None
+    """The .weights file for a .cfg. Default: the one of the same name beside it."""
+    labels: LocalPath | None = None
+    """Class names, one per line. Default: those stored with the model, or else numbers."""
+    checkpoint: str = "best"
+    """Which model of a run folder: best, last or a step."""
+    image_size: Size | None = None
+    """The input, as WxH. Default: the model's own."""
+
+
+class FreezeSettings(ModelSettings):
+    """Export a model, then reload each file and compare it with the model."""
+
+    formats: Annotated[tuple[Literal["pb", "darknet"], ...], BeforeValidator(_parse_list)] = ("pb", "darknet")
+    """A comma-separated list of pb and darknet."""
+    output_dir: LocalPath | None = None
+    """Where the files go. Default: export/ in the run folder, or else here."""
+
+
+class DetectSettings(ModelSettings):
+    """Find objects in a picture or a folder, and write drawn copies and detections.json."""
+
+    source: LocalPath
+    """A picture, or a folder of them."""
+    output_dir: LocalPath = Path("results")
+    """Where the results go."""
+    score_threshold: Share = 0.25
+    """The lowest score to report."""
+    iou_threshold: Share = 0.45
+    """A box that overlaps a better one of its class by more than this is dropped."""
+    draw: bool = True
+    """Write a drawn copy of each picture."""
+
+
+class EvaluateSettings(ModelSettings):
+    """Score a model on a split of a records folder."""
+
+    data: LocalPath
+    """The records folder made by make_tfrecords."""
+    split: str = "val"
+    """The split to score on."""
+    output: LocalPath | None = None
+    """A JSON file for the figures."""
+    score_threshold: Share = 0.001
+    """The lowest score that counts as a detection."""
+    iou_threshold: Share = 0.45
+    """A box that overlaps a better one of its class by more than this is dropped."""
+
+
+class DemoSettings(Settings):
+    """Draw a small labelled set, then convert, train, freeze, evaluate and detect. Nothing is downloaded."""
+
+    output_dir: LocalPath = Path("demo")
+    """Where everything goes."""

@@ -1,0 +1,1 @@
+"""Finding, checking, writing and opening labelled pictures. No TensorFlow."""

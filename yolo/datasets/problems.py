@@ -1,0 +1,34 @@
+"""Faults found in a data set."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SHOWN_PER_KIND = 5
+
+
+class Problem(NamedTuple):
+    file: str
+    kind: str
+    message: str
+
+
+class UnusableError(Exception):
+    """A file cannot become a sample. The conversion notes it and goes on."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def format_problems(problems: Sequence[Problem]) -> str:
+    """The first few problems of each kind, under their counts."""
+    by_kind: dict[str, list[Problem]] = {}
+    for problem in problems:
+        by_kind.setdefault(problem.kind, []).append(problem)
+    lines = []
+    for kind, group in by_kind.items():
+        lines.append(f"  {kind}: {len(group):,}")
+        lines += [f"    {problem.file}: {problem.message}" for problem in group[:SHOWN_PER_KIND]]
+        if len(group) > SHOWN_PER_KIND:
+            lines.append(f"    and {len(group) - SHOWN_PER_KIND:,} more")
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""An opened records folder: its classes, its splits, and the pictures in them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL, read_examples
+from yolo.errors import YoloError
+from yolo.files import read_json, require_folder
+
+FORMAT_VERSION = 1
+INDEX_FILE = "index.json"
+
+
+class Shard(BaseModel):
+    file: str
+    bytes: int
+    sha256: str  # Of the pictures' digests and labels: the same only for the same content.
+    blocks: list[tuple[int, int]]  # The byte offset and record count of each run that is read in one go.
+
+    @property
+    def images(self) -> int:
+        return sum(count for _, count in self.blocks)
+
+
+class Index(BaseModel):
+    """index.json: all that a reader needs. A split that is the union of others lists their shards."""
+
+    format_version: int
+    classes: list[str]
+    shards: list[Shard]
+    splits: dict[str, list[str]]
+    other_files: list[str]
+
+
+class Record(NamedTuple):
+    filename: str
+    encoded: bytes
+    size_wh: tuple[int, int]
+    boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
+    labels: np.ndarray  # int64 [K], from 0.
+    difficult: np.ndarray  # bool [K]
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    folder: Path
+    classes: list[str]
+    shards: list[Shard]
+
+    @property
+    def images(self) -> int:
+        return sum(shard.images for shard in self.shards)
+
+    def shares_shards_with(self, other: "Split") -> bool:
+        return not {shard.file for shard in self.shards}.isdisjoint(shard.file for shard in other.shards)
+
+    def __iter__(self) -> Iterator[Record]:
+        for shard in self.shards:
+            for example in read_examples(self.folder / shard.file):
+                yield Record(
+                    filename=example["image/filename"][0].decode(errors="replace"),
+                    encoded=example["image/encoded"][0],
+                    size_wh=(example["image/width"][0], example["image/height"][0]),
+                    boxes=np.array([example[key] for key in BOX_KEYS], np.float32).T,
+                    labels=np.array(example["image/object/class/label"], np.int64) - FIRST_LABEL,
+                    difficult=np.array(example["image/object/difficult"], bool),
+                )
+
+
+@dataclass(frozen=True)
+class Records:
+    folder: Path
+    index: Index
+
+    def split(self, name: str) -> Split:
+        if name not in self.index.splits:
+            raise YoloError(f"{self.folder}: there is no split {name!r}. Choose from: {', '.join(self.index.splits)}.")
+        files = set(self.index.splits[name])
+        shards = [shard for shard in self.index.shards if shard.file in files]
+        for shard in shards:
+            path = self.folder / shard.file
+            if not path.is_file() or path.stat().st_size != shard.bytes:
+                fault = "has the wrong size" if path.exists() else "is missing"
+                raise YoloError(f"{path}: this shard {fault}. Copy it again, or run make_tfrecords again.")
+        return Split(name, self.folder, self.index.classes, shards)
+
+
+def open_records(folder: Path) -> Records:
+    path = require_folder(folder, "a records folder made by make_tfrecords") / INDEX_FILE
+    if not path.is_file():
+        raise YoloError(f"{folder}: this is not a records folder. Make one with: yolotf make_tfrecords --data_dir=...")
+    written = read_json(path, "the records' index")
+    if isinstance(written, dict) and written.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise YoloError(f"{path}: these records have format {written['format_version']}. Upgrade yolotf to read them.")
+    try:
+        return Records(folder, Index.model_validate(written))
+    except ValidationError:
+        raise YoloError(f"{path}: this is not an index of records. Run make_tfrecords into a new folder.") from None

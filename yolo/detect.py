@@ -1,0 +1,15 @@
+"""`yolotf detect`: pictures in, drawn copies and JSON out."""
+
+from collections.abc import Sequence
+
+from yolo.config.command import run_command
+from yolo.config.settings import DetectSettings
+from yolo.inference.results import detect_files
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("detect", DetectSettings, detect_files, arguments)
+
+
+if __name__ == "__main__":
+    main()

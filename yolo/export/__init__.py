@@ -1,0 +1,1 @@
+"""Files for deployment, each reloaded and compared with its model."""

@@ -1,0 +1,114 @@
+"""Reading users' text files, and writing files that appear whole or not at all."""
+
+import json
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from yolo.errors import YoloError, did_you_mean
+
+PARTIAL_SUFFIX = ".partial"
+MAX_TEXT_BYTES = 256 << 20
+PathArg = str | os.PathLike[str]
+
+
+def require_file(path: Path, what: str) -> Path:
+    if not path.is_file():
+        fault = "this is a folder, not a file" if path.is_dir() else "no such file"
+        raise YoloError(f"{path}: {fault}. Give the path of {what}.")
+    return path
+
+
+def require_folder(path: Path, what: str) -> Path:
+    if not path.is_dir():
+        fault = "this is a file, not a folder" if path.exists() else "no such folder"
+        raise YoloError(f"{path}: {fault}. Give the path of {what}.")
+    return path
+
+
+def find_config(name: PathArg, suffix: str) -> Path:
+    """The file at `name`, or else the shipped .cfg or .flags file of that name."""
+    path = Path(name)
+    if path.is_file():
+        return path
+    shipped = {file.name: Path(str(file)) for file in resources.files("yolo.configs").iterdir()}
+    names = sorted(key for key in shipped if key.endswith(suffix))
+    wanted = path.name.removesuffix(suffix) + suffix
+    if wanted in names and path.parent in (Path(), Path("configs")):
+        return shipped[wanted]
+    advice = did_you_mean(wanted, set(names) - {wanted}) or f" Give a path, or one of: {', '.join(names)}."
+    raise YoloError(f"{path}: no such {suffix} file.{advice}")
+
+
+def read_text(path: Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """A UTF-8 file's text, with any BOM dropped and line ends as \\n."""
+    if require_file(path, what).stat().st_size > max_bytes:
+        raise YoloError(f"{path}: too large for {what} (the limit is {max_bytes >> 20} MB). Check the path.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise YoloError(f"{path}: not UTF-8 text. If this is {what}, save it as UTF-8.")
+    return text
+
+
+def read_json(path: Path, what: str) -> Any:
+    try:
+        return json.loads(read_text(path, what))
+    except json.JSONDecodeError as error:
+        raise YoloError(f"{path}:{error.lineno}: damaged ({error.msg}). Restore {what} or make it again.") from None
+
+
+@contextmanager
+def open_atomic(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file for writing that takes the place of `path` only once it is complete."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with open_atomic(path) as file:
+        file.write(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    # File names that are not UTF-8 reach us as lone surrogates.
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextmanager
+def staged_output(folder: Path, manifest: str, replaceable: Collection[str]) -> Iterator[Path]:
+    """Yields a scratch folder whose files move into `folder` together, if the block succeeds.
+
+    Args:
+        folder: Where the files belong.
+        manifest: The file that marks the set as complete. It leaves first and arrives last.
+        replaceable: Names that an earlier run of the same command wrote. They go; no other file is touched.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch:
+        yield Path(scratch)
+        staged = sorted(Path(scratch).iterdir(), key=lambda file: file.name == manifest)
+        for file in staged:
+            target = folder / file.name
+            if target.exists() and file.name not in replaceable and target.read_bytes() != file.read_bytes():
+                raise YoloError(f"{target}: would be overwritten. Move it, or choose another --output_dir.")
+        old_files = [file for file in folder.iterdir() if file.name in replaceable]
+        for file in sorted(old_files, key=lambda file: file.name != manifest):
+            file.unlink()
+        for file in staged:
+            file.replace(folder / file.name)

@@ -1,0 +1,1 @@
+"""Detecting, drawing and scoring."""

@@ -1,0 +1,1 @@
+"""From Darknet layers to TensorFlow ops: forward pass, decoding, targets and loss."""

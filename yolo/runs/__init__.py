@@ -1,0 +1,1 @@
+"""Run folders, Saver checkpoints, and finding the model that a path means."""

@@ -1,0 +1,35 @@
+"""Starting TensorFlow: quietly, and with its fast CPU kernels on."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+
+def cpu_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def start_tensorflow() -> None:
+    """Call before importing a module that imports TensorFlow. Variables set by the user win."""
+    if "tensorflow" in sys.modules:
+        return
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow leaves oneDNN off on AVX2 processors, where it is also the faster choice.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        return
+
+    # Some notices go straight to descriptor 2 during the import, whatever the log level.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as null:
+            os.dup2(null.fileno(), 2)
+            import tensorflow as tf
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    tf.get_logger().setLevel("ERROR")
