@@ -1,0 +1,102 @@
+"""Scoring a detector on a split of records."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from yolo.config.settings import EvaluateSettings
+from yolo.console import progress, table
+from yolo.datasets.images import decode_image
+from yolo.datasets.records import Record, Split, open_records
+from yolo.errors import YoloError
+from yolo.files import write_json
+from yolo.inference.loading import load_detector
+from yolo.metrics.boxes import Picture
+from yolo.metrics.coco import coco_scores
+from yolo.metrics.voc import mean_score, voc_scores
+from yolo.runs.locate import locate_from_settings
+from yolo.threads import map_ahead
+
+if TYPE_CHECKING:
+    from yolo.inference.detector import Detector, Prepared
+
+logger = logging.getLogger(__name__)
+
+
+def prepare_split(detector: "Detector", split: Split) -> Iterator[tuple[Record, "Prepared"]]:
+    def prepare(record: Record) -> tuple[Record, "Prepared"]:
+        return record._replace(encoded=b""), detector.prepare(decode_image(record.encoded))
+
+    return map_ahead(prepare, split, ahead=16)
+
+
+def detect_split(
+    detector: "Detector",
+    prepared: Iterable[tuple[Record, "Prepared"]],
+    label_map: np.ndarray,
+    score_threshold: float,
+    iou_threshold: float,
+) -> list[Picture]:
+    """Truths beside detections. `label_map` gives the records' label for each of the model's, or -1."""
+    pictures = []
+    for record, found in detector.detect_prepared(prepared, score_threshold, iou_threshold):
+        labels = label_map[found.labels]
+        known = labels >= 0
+        truths = record.boxes * np.array(record.size_wh * 2, np.float32), record.labels, record.difficult
+        pictures.append(Picture(*truths, found.boxes[known], found.scores[known], labels[known]))
+    return pictures
+
+
+def format_score(score: float | None) -> str:
+    return "-" if score is None else f"{score:.3f}"
+
+
+def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
+    """Prints the figures, writes them if asked, and returns them."""
+    split = open_records(settings.data).split(settings.split)
+    model = locate_from_settings(settings)
+    label_map = _map_labels(model.names, split)
+    if settings.output:
+        settings.output.parent.mkdir(parents=True, exist_ok=True)
+    detector = load_detector(model)
+    prepared = progress(prepare_split(detector, split), split.images, "evaluating")
+    pictures = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
+
+    scores = dict(zip(split.classes, voc_scores(pictures, len(split.classes)), strict=True))
+    report: dict[str, Any] = {
+        "ap50": mean_score([score.ap50 for score in scores.values()]),
+        "ap50_voc07": mean_score([score.ap50_voc07 for score in scores.values()]),
+        "coco": coco_scores(pictures, len(split.classes)),
+        "per_class": {name: score._asdict() for name, score in scores.items()},
+        "split": split.name,
+        "images": split.images,
+        "score_threshold": settings.score_threshold,
+        "iou_threshold": settings.iou_threshold,
+    }
+    if report["ap50"] is None:
+        raise YoloError(f"{settings.data}: the {split.name} split has no boxes to score against. Use another --split.")
+    rows = [(name, *score) for name, score in scores.items()]
+    rows.append(("mean", report["ap50"], report["ap50_voc07"], sum(score.truths for score in scores.values())))
+    cells = [[name, truths, format_score(ap50), format_score(voc07)] for name, ap50, voc07, truths in rows]
+    logger.info(f"On the {split.images:,} images of {split.name}:\n{table([['', 'boxes', 'AP50', 'VOC07'], *cells])}")
+    logger.info("COCO: AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}".format(**report["coco"]))
+    if settings.output:
+        write_json(settings.output, report)
+    return report
+
+
+def _map_labels(names: Sequence[str], split: Split) -> np.ndarray:
+    """Classes are matched by name. A model whose classes are only numbered is taken to have the records' order."""
+    labels = {name: label for label, name in enumerate(split.classes)}
+    if labels.keys().isdisjoint(names):
+        if list(names) == list(map(str, range(len(labels)))):
+            return np.arange(len(labels))
+        raise YoloError(
+            f"{split.folder}: none of these classes ({', '.join(split.classes[:5])}) is among the model's "
+            f"({', '.join(names[:5])}). Name the model's classes as the data does, with --labels."
+        )
+    if unknown := sorted(labels.keys() - set(names)):
+        logger.warning(f"the model has no class called {', '.join(unknown)}. Each scores 0; --labels can rename them.")
+    return np.array([labels.get(name, -1) for name in names])

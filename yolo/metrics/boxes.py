@@ -1,0 +1,37 @@
+"""What the metrics compare: each picture's truths and detections, as x1, y1, x2, y2 edges in its own pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Picture(NamedTuple):
+    true_boxes: np.ndarray  # [G, 4]
+    true_labels: np.ndarray  # [G]
+    difficult: np.ndarray  # bool [G]
+    boxes: np.ndarray  # [D, 4], best first.
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D]
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def pairwise_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[len(boxes), len(others)]"""
+    a, b = boxes[:, None].astype(np.float64), others[None].astype(np.float64)
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    overlap = sides[..., 0] * sides[..., 1]
+    return overlap / np.maximum(areas(a) + areas(b) - overlap, 1e-30)
+
+
+def same_class_iou(picture: Picture) -> np.ndarray:
+    """[D, G], and 0 between a detection and a truth of another class."""
+    return pairwise_iou(picture.boxes, picture.true_boxes) * (picture.labels[:, None] == picture.true_labels)
+
+
+def precision_envelope(is_hit: np.ndarray) -> np.ndarray:
+    """For ranked detections, the best precision at or after each hit. Entry k belongs to a recall of k + 1 truths."""
+    ranks = np.flatnonzero(is_hit) + 1
+    return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]

@@ -1,0 +1,71 @@
+"""The modern recipe's loss: CIoU for boxes, and cross-entropy for objectness and classes."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from yolo.darknet.network import Network
+from yolo.model.targets import HeadTargets
+from yolo.model.yolo_head import OBJECTNESS, to_boxes
+
+BOX_GAIN = 2.0
+OBJECTNESS_GAIN = 1.0
+CLASS_GAIN = 1.0
+_TINY = 1e-9
+
+
+def complete_iou(boxes: tf.Tensor, truths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The IoU and the CIoU, [...], of x1, y1, x2, y2 boxes [..., 4]."""
+    (low, high), (true_low, true_high) = tf.split(boxes, 2, axis=-1), tf.split(truths, 2, axis=-1)
+    width, height = tf.unstack(high - low + _TINY, axis=-1)
+    true_width, true_height = tf.unstack(true_high - true_low, axis=-1)
+    overlap_w, overlap_h = tf.unstack(tf.nn.relu(tf.minimum(high, true_high) - tf.maximum(low, true_low)), axis=-1)
+    overlap = overlap_w * overlap_h
+    iou = overlap / (width * height + true_width * true_height - overlap)
+    diagonal = tf.reduce_sum(tf.square(tf.maximum(high, true_high) - tf.minimum(low, true_low)), axis=-1)
+    distance = tf.reduce_sum(tf.square(low + high - true_low - true_high), axis=-1) / 4
+    aspect = 4 / math.pi**2 * tf.square(tf.atan2(true_width, true_height) - tf.atan2(width, height))
+    return iou, iou - distance / diagonal - aspect * tf.stop_gradient(aspect / (1 - iou + aspect + 1e-6))
+
+
+def count_positives(targets: Sequence[HeadTargets]) -> tf.Tensor:
+    """float32 [2]: how many slots are taught a box, and how many a class."""
+    return tf.add_n([tf.reduce_sum(tf.stack([head.used, head.teaches_class]), axis=[1, 2]) for head in targets])
+
+
+def detection_loss(
+    network: Network, logits: Sequence[tf.Tensor], targets: Sequence[HeadTargets], positives: tf.Tensor
+) -> tf.Tensor:
+    """The loss summed over these pictures, per positive slot.
+
+    Args:
+        network: The network.
+        logits: From a training pass of `forward`.
+        targets: For the same pictures.
+        positives: float32 [2], what to divide by: `count_positives` of the whole batch, over all devices.
+    """
+    picked, boxes, all_slots = [], [], []
+    for head, output, head_targets in zip(network.heads, logits, targets, strict=True):
+        entries = tf.reshape(output, [-1, head.slots, 5 + head.classes])
+        all_slots.append(tf.reduce_sum(tf.nn.softplus(entries[:, :, OBJECTNESS])))
+        box_entries, rest = tf.split(tf.gather(entries, head_targets.slots, batch_dims=1), [OBJECTNESS, -1], axis=2)
+        cells, anchors = head_targets.slots // len(head.mask), head_targets.slots % len(head.mask)
+        cells_xy = tf.cast(tf.stack([cells % head.shape.width, cells // head.shape.width], axis=2), tf.float32)
+        box_entries = tf.sigmoid(box_entries) if head.new_coords else box_entries
+        boxes.append(to_boxes(head, box_entries, cells_xy, tf.gather(head.anchors_wh, anchors), network.size_wh))
+        picked.append(rest)
+
+    joined = HeadTargets(*(tf.concat(parts, axis=1) for parts in zip(*targets, strict=True)))
+    objectness, classes = tf.split(tf.concat(picked, axis=1), [1, network.classes], axis=2)
+    to_pixels = tf.constant(network.size_wh * 2, tf.float32)
+    iou, ciou = complete_iou(tf.concat(boxes, axis=1) * to_pixels, joined.boxes * to_pixels)
+
+    box_loss = tf.reduce_sum(joined.used * (1 - ciou))
+    # Cross-entropy is softplus(z) - target * z, so no dense target is needed: the target is the IoU at a positive
+    # and 0 elsewhere.
+    objectness_loss = tf.add_n(all_slots) - tf.reduce_sum(joined.used * tf.stop_gradient(iou) * objectness[:, :, 0])
+    class_terms = tf.nn.softplus(classes) - tf.one_hot(joined.labels, network.classes) * classes
+    class_loss = tf.reduce_sum(joined.teaches_class[:, :, None] * class_terms)
+    per_box, per_class = tf.unstack(1 / positives)
+    return (BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss) * per_box + CLASS_GAIN * class_loss * per_class

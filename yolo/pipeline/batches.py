@@ -1,0 +1,85 @@
+"""The training pipeline. A batch is a function of the seed and the step, whatever came before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from yolo.config.settings import AugmentSettings
+from yolo.pipeline import colour, mosaic, placement, seeds
+from yolo.pipeline.decoding import reduced_size
+from yolo.pipeline.source import DiskSource
+from yolo.runtime import cpu_count
+
+MAX_PARALLEL_BATCHES = 32
+
+
+class Boxes(NamedTuple):
+    """The K boxes of a batch."""
+
+    pictures: tf.Tensor  # int32 [K]: which picture each is in.
+    boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the input.
+    labels: tf.Tensor  # int32 [K], from 0.
+    teaches_class: tf.Tensor  # bool [K]
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    batch_size: int
+    input_wh: tuple[int, int]
+    letterbox: bool
+    augment: AugmentSettings
+    seed: int
+    steps: int
+
+
+def training_batches(
+    source: DiskSource, plan: BatchPlan, encode: Callable[[Boxes], Any], first_step: int = 0
+) -> tf.data.Dataset:
+    """The remaining steps' pairs of images, uint8 [B, H, W, 3], and what `encode` makes of their boxes."""
+
+    @tf.autograph.experimental.do_not_convert
+    def make_batch(step: tf.Tensor, elements: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        images, boxes = _augment(source, plan, step, elements)
+        return images, encode(boxes)
+
+    elements = source.stream(plan.seed, first_step * plan.batch_size).batch(plan.batch_size, drop_remainder=True)
+    numbered = elements.take(plan.steps - first_step).enumerate(first_step)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    # Whole batches run side by side, so splitting an op between threads would only add hand-overs.
+    options.threading.max_intra_op_parallelism = 1
+    return numbered.map(make_batch, min(cpu_count(), MAX_PARALLEL_BATCHES)).prefetch(2).with_options(options)
+
+
+def _augment(source: DiskSource, plan: BatchPlan, step: tf.Tensor, elements: tf.Tensor) -> tuple[tf.Tensor, Boxes]:
+    augment, input_wh, batch_size = plan.augment, plan.input_wh, plan.batch_size
+
+    def draw(purpose: int, count: int) -> tf.Tensor:
+        return seeds.uniform(plan.seed, purpose, step, [batch_size, count])
+
+    labelled = source.load(elements)
+    reductions, sizes_wh = reduced_size(labelled.sizes_wh, input_wh)
+    is_closing = step >= round(plan.steps * (1 - augment.closing))
+    placed = placement.draw_placement(
+        draw(seeds.PLACEMENT, placement.DRAWS), sizes_wh, input_wh, plan.letterbox, augment, is_closing
+    )
+    cuts_xy = mosaic.draw_cuts(draw(seeds.MOSAIC, mosaic.DRAWS), input_wh, tf.where(is_closing, 0.0, augment.mosaic))
+    matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing)
+
+    def place(picture: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        key, reduction, window_xywh, target_xywh, mirrored = picture
+        return placement.place_pixels(source.window(key, reduction, window_xywh), target_xywh, mirrored, input_wh)
+
+    # One picture at a time, so that each is still in the processor's cache for its next op.
+    rows = tf.map_fn(place, (labelled.keys, reductions, *placed), fn_output_signature=tf.uint8, parallel_iterations=1)
+    rows = mosaic.mix_pixels(tf.ensure_shape(rows, [batch_size, None, None]), cuts_xy)
+    images = colour.apply_colour(tf.reshape(rows, [batch_size, input_wh[1], input_wh[0], 3]), matrices)
+
+    boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
+    kept, pictures, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
+    # A mirrored left arrow is still an object, but nothing says that it is still of its class.
+    in_doubt = tf.gather(placed.mirrored, tf.gather(labelled.pictures, kept)) & (augment.flip == "safe")
+    return images, Boxes(pictures, boxes / (input_wh * 2), tf.gather(labelled.labels, kept), ~in_doubt)

@@ -1,0 +1,40 @@
+"""Decoding no more of a picture than the network will see."""
+
+from functools import partial
+
+import tensorflow as tf
+
+_RATIOS = (1, 2, 4, 8)  # What libjpeg can divide the size by while it decodes.
+
+
+def reduced_size(sizes_wh: tf.Tensor, input_wh: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The strongest reduction that leaves each picture as large as the input. It ignores the zoom, so it can be cached.
+
+    Returns:
+        int32 [B], positions in the list of ratios; and the reduced sizes, float32 [B, 2], not rounded.
+    """
+    sizes_wh = tf.cast(sizes_wh, tf.float32)
+    surplus = tf.reduce_min(sizes_wh / input_wh, axis=1, keepdims=True)
+    reductions = tf.reduce_sum(tf.cast(surplus >= _RATIOS[1:], tf.int32), axis=1)
+    return reductions, sizes_wh / tf.gather(tf.constant(_RATIOS, tf.float32), reductions)[:, None]
+
+
+def decode_window(encoded: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
+    """uint8 [h, w, 3]: a window, in reduced pixels, of a JPEG or PNG."""
+    window_yxhw = tf.gather(window_xywh, [1, 0, 3, 2])
+
+    def jpeg(ratio: int) -> tf.Tensor:
+        # Smooth chroma would make a window's edge differ from the same pixels of the whole picture.
+        return tf.io.decode_and_crop_jpeg(encoded, window_yxhw, 3, ratio, fancy_upscaling=False)
+
+    def png() -> tf.Tensor:
+        ratio = tf.gather(_RATIOS, reduction)
+        y, x, height, width = tf.unstack(window_yxhw * ratio)
+        pixels = tf.io.decode_png(encoded, 3)
+        # The middle pixel of each square; the last row and column may have a smaller square.
+        last_y, last_x = tf.unstack(tf.shape(pixels)[:2] - 1)
+        pixels = tf.gather(pixels, tf.minimum(tf.range(y, y + height, ratio) + ratio // 2, last_y))
+        return tf.gather(pixels, tf.minimum(tf.range(x, x + width, ratio) + ratio // 2, last_x), axis=1)
+
+    is_png = tf.strings.substr(encoded, 0, 4) == b"\x89PNG"
+    return tf.switch_case(tf.where(is_png, len(_RATIOS), reduction), [*(partial(jpeg, r) for r in _RATIOS), png])

@@ -1,0 +1,73 @@
+"""Scale, shift and flip: drawn once, then applied alike to the pixels, in one resample, and to the boxes."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from yolo.config.settings import AugmentSettings
+
+GREY = 128  # Darknet's letterbox colour.
+DRAWS = 7
+
+
+class Placement(NamedTuple):
+    """For each of B pictures, a window of it and the rectangle of the input that the window fills."""
+
+    window_xywh: tf.Tensor  # int32 [B, 4], in pixels of the reduced picture.
+    target_xywh: tf.Tensor  # int32 [B, 4], in input pixels.
+    mirrored: tf.Tensor  # bool [B]
+
+
+def draw_placement(
+    draws: tf.Tensor,
+    sizes_wh: tf.Tensor,
+    input_wh: tuple[int, int],
+    letterbox: bool,
+    augment: AugmentSettings,
+    is_closing: tf.Tensor,
+) -> Placement:
+    """Takes draws [B, DRAWS] from -1..1, and the pictures' reduced sizes, float32 [B, 2]."""
+    zoom, stretch, position, shift, flip = tf.split(draws, [1, 1, 2, 2, 1], axis=1)
+    strength = tf.where(is_closing, 0.5, 1.0)
+    canvas = tf.constant(input_wh, tf.float32)
+    fitted = sizes_wh * tf.reduce_min(canvas / sizes_wh, axis=1, keepdims=True) if letterbox else canvas
+    placed = fitted * (1 + zoom * augment.scale * strength) * (1 + stretch * augment.stretch * strength * [0.5, -0.5])
+    # A small picture lands anywhere in the input, and a large one shows any part of itself.
+    origin = (canvas - placed) * (1 + position) / 2 + shift * augment.shift * strength * tf.minimum(canvas, placed)
+
+    low = tf.clip_by_value(tf.round(origin), 0.0, canvas - 1)
+    high = tf.clip_by_value(tf.round(origin + placed), low + 1, canvas)
+    decoded_wh = tf.math.ceil(sizes_wh)
+    window_low = tf.clip_by_value(tf.round((low - origin) / placed * sizes_wh), 0.0, decoded_wh - 1)
+    window_high = tf.clip_by_value(tf.round((high - origin) / placed * sizes_wh), window_low + 1, decoded_wh)
+    return Placement(
+        window_xywh=tf.cast(tf.concat([window_low, window_high - window_low], axis=1), tf.int32),
+        target_xywh=tf.cast(tf.concat([low, high - low], axis=1), tf.int32),
+        mirrored=(flip[:, 0] > 0) & ~is_closing & (augment.flip != "off"),
+    )
+
+
+def place_pixels(window: tf.Tensor, target_xywh: tf.Tensor, mirrored: tf.Tensor, input_wh: tuple[int, int]) -> tf.Tensor:
+    """One picture's window, uint8 [h, w, 3], on a grey input. Returns rows, uint8 [H, 3 * W], which copy fastest."""
+    x, y, width, height = tf.unstack(target_xywh)
+    # The resize is vectorised for float32 only: casting first halves its time.
+    resized = tf.raw_ops.ResizeBilinear(
+        images=tf.cast(window[None], tf.float32), size=[height, width], half_pixel_centers=True
+    )
+    pixels = tf.cast(resized, tf.uint8)[0]
+    pixels = tf.cond(mirrored, lambda: tf.reverse(pixels, [1]), lambda: pixels)
+    margins = [[y, input_wh[1] - y - height], [3 * x, 3 * (input_wh[0] - x - width)]]
+    rows = tf.pad(tf.reshape(pixels, [height, 3 * width]), margins, constant_values=GREY)
+    return tf.ensure_shape(rows, [input_wh[1], 3 * input_wh[0]])
+
+
+def place_boxes(boxes: tf.Tensor, pictures: tf.Tensor, sizes_wh: tf.Tensor, placement: Placement) -> tf.Tensor:
+    """Takes boxes [K, 4] from fractions of their pictures to input pixels, without clipping them."""
+    window_xy, window_wh = tf.split(tf.cast(placement.window_xywh, tf.float32), 2, axis=1)
+    target_xy, target_wh = tf.split(tf.cast(placement.target_xywh, tf.float32), 2, axis=1)
+    backwards = tf.cast(placement.mirrored, tf.float32)[:, None] * [1.0, 0.0]
+    zoom = target_wh / window_wh * (1 - 2 * backwards)
+    origin = target_xy + backwards * target_wh - window_xy * zoom
+    corners = tf.reshape(boxes, [-1, 2, 2]) * tf.gather(sizes_wh * zoom, pictures)[:, None]
+    corners += tf.gather(origin, pictures)[:, None]
+    return tf.concat([tf.reduce_min(corners, axis=1), tf.reduce_max(corners, axis=1)], axis=1)

@@ -1,0 +1,157 @@
+"""The records of a split in training order, from the disk or from memory. Both ways give the same pixels.
+
+Each epoch shuffles the blocks, groups them into windows, and shuffles each window. The disk is read in long runs,
+and the stream can begin at any sample without replaying the ones before.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from yolo.datasets.records import Split
+from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL
+from yolo.pipeline import seeds
+from yolo.pipeline.decoding import decode_window, reduced_size
+
+WINDOW_BLOCKS = 64
+PARALLEL_READS = 8
+
+
+class Labelled(NamedTuple):
+    """B pictures, still to be fetched, and their K boxes."""
+
+    keys: tf.Tensor  # [B]: the encoded pictures, or their numbers in the cache.
+    sizes_wh: tf.Tensor  # int32 [B, 2]
+    pictures: tf.Tensor  # int32 [K]: which picture each box is in.
+    boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
+    labels: tf.Tensor  # int32 [K], from 0.
+
+
+def _parse(records: tf.Tensor) -> Labelled:
+    features = {key: tf.io.VarLenFeature(tf.float32) for key in BOX_KEYS} | {
+        "image/object/class/label": tf.io.VarLenFeature(tf.int64),
+        "image/encoded": tf.io.FixedLenFeature([], tf.string),
+        "image/width": tf.io.FixedLenFeature([], tf.int64),
+        "image/height": tf.io.FixedLenFeature([], tf.int64),
+    }
+    parsed = tf.io.parse_example(records, features)
+    labels = parsed["image/object/class/label"]
+    return Labelled(
+        keys=parsed["image/encoded"],
+        sizes_wh=tf.cast(tf.stack([parsed["image/width"], parsed["image/height"]], axis=1), tf.int32),
+        pictures=tf.cast(labels.indices[:, 0], tf.int32),
+        boxes=tf.stack([parsed[key].values for key in BOX_KEYS], axis=1),
+        labels=tf.cast(labels.values, tf.int32) - FIRST_LABEL,
+    )
+
+
+class DiskSource:
+    """Streams records, and decodes only the part of each picture that is used."""
+
+    def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
+        self._input_wh = input_wh
+        self._images = split.images
+        self._paths = tf.constant([bytes(split.folder / shard.file) for shard in split.shards])
+        blocks = [(number, *block) for number, shard in enumerate(split.shards) for block in shard.blocks]
+        self._shards, self._offsets, self._counts = map(tf.constant, np.array(blocks, np.int64).T)
+
+    def stream(self, seed: int, first_sample: int) -> tf.data.Dataset:
+        """An endless stream of elements, which `load` takes in batches."""
+        blocks = len(self._counts)
+        windows = -(-blocks // WINDOW_BLOCKS)
+
+        def block_order(epoch: tf.Tensor | int) -> tf.Tensor:
+            return _permutation(blocks, seeds.derive(seed, seeds.BLOCK_ORDER, epoch))
+
+        def epoch_windows(epoch: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.from_tensor_slices(block_order(epoch)).batch(WINDOW_BLOCKS)
+
+        def read_shuffled(number: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
+            elements = self._read(window)
+            return tf.gather(elements, _permutation(tf.size(elements), seeds.derive(seed, seeds.WINDOW_ORDER, number)))
+
+        epoch, position = divmod(first_sample, self._images)
+        starts = np.cumsum([0, *tf.gather(self._counts, block_order(epoch)).numpy()])[:-1:WINDOW_BLOCKS]
+        window = int(np.searchsorted(starts, position, side="right")) - 1
+        numbered = tf.data.Dataset.range(epoch, 2**62).flat_map(epoch_windows).enumerate(epoch * windows)
+        return numbered.skip(window).map(read_shuffled).prefetch(1).unbatch().skip(position - starts[window])
+
+    def load(self, elements: tf.Tensor) -> Labelled:
+        return _parse(elements)
+
+    def window(self, key: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
+        """uint8 [h, w, 3]: part of a picture, where the window is in pixels of its reduced size."""
+        return decode_window(key, reduction, window_xywh)
+
+    def _read(self, blocks: tf.Tensor) -> tf.Tensor:
+        def read_block(block: tf.Tensor) -> tf.data.Dataset:
+            variant = tf.raw_ops.TFRecordDatasetV2(
+                filenames=tf.gather(self._paths, self._shards[block]),
+                compression_type="",
+                buffer_size=256 << 10,
+                byte_offsets=self._offsets[block][None],
+            )
+            return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(self._counts[block])
+
+        def read_whole_block(block: tf.Tensor) -> tf.Tensor:
+            return read_block(block).batch(self._counts[block]).get_single_element()
+
+        records = tf.data.Dataset.from_tensor_slices(blocks).map(read_whole_block, PARALLEL_READS).unbatch()
+        return records.batch(tf.reduce_sum(tf.gather(self._counts, blocks))).get_single_element()
+
+
+class MemorySource(DiskSource):
+    """Decodes every picture once, at its reduced size, and keeps it."""
+
+    def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
+        super().__init__(split, input_wh)
+        records = tf.data.TFRecordDataset(self._paths).batch(1).map(self._decode_whole, tf.data.AUTOTUNE)
+        self._pixels, self._sizes_wh, self._box_counts, self._boxes, self._labels = _collect(records, self._images)
+        self._block_starts = tf.cumsum(self._counts, exclusive=True)
+        self._box_starts = tf.cumsum(self._box_counts, exclusive=True)
+
+    def _decode_whole(self, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        labelled = _parse(record)
+        reductions, sizes_wh = reduced_size(labelled.sizes_wh, self._input_wh)
+        whole = tf.pad(tf.cast(tf.math.ceil(sizes_wh[0]), tf.int32), [[2, 0]])
+        pixels = decode_window(labelled.keys[0], reductions[0], whole)
+        return pixels, labelled.sizes_wh, tf.shape(labelled.labels), labelled.boxes, labelled.labels
+
+    def load(self, elements: tf.Tensor) -> Labelled:
+        rows = _ranges(self._box_starts, self._box_counts, elements)
+        boxes, labels = tf.gather(self._boxes, rows.values), tf.gather(self._labels, rows.values)
+        pictures = tf.cast(rows.value_rowids(), tf.int32)
+        return Labelled(elements, tf.gather(self._sizes_wh, elements), pictures, boxes, labels)
+
+    def window(self, key: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
+        pixels = tf.raw_ops.TensorListGetItem(
+            input_handle=self._pixels, index=key, element_shape=[-1, -1, 3], element_dtype=tf.uint8
+        )
+        x, y, width, height = tf.unstack(window_xywh)
+        return tf.slice(pixels, [y, x, 0], [height, width, 3])
+
+    def _read(self, blocks: tf.Tensor) -> tf.Tensor:
+        return tf.cast(_ranges(self._block_starts, self._counts, blocks).values, tf.int32)
+
+
+@tf.function(autograph=False)
+def _collect(records: tf.data.Dataset, count: int) -> tuple[tf.Tensor, ...]:
+    iterator = iter(records)
+
+    def add(number: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+        return number + 1, [array.write(number, part) for array, part in zip(arrays, next(iterator), strict=True)]
+
+    empty = [tf.TensorArray(part.dtype, count, infer_shape=False) for part in records.element_spec]
+    _, (pixels, *labels) = tf.while_loop(lambda number, _: number < count, add, (0, empty))
+    # The pixels stay a list of tensors: fetching one copies nothing, and they never exist twice.
+    return pixels.flow, *(array.concat() for array in labels)
+
+
+def _ranges(starts: tf.Tensor, counts: tf.Tensor, rows: tf.Tensor) -> tf.RaggedTensor:
+    first = tf.gather(starts, rows)
+    return tf.ragged.range(first, first + tf.gather(counts, rows))
+
+
+def _permutation(count: tf.Tensor | int, seed: tf.Tensor) -> tf.Tensor:
+    return tf.random.experimental.stateless_shuffle(tf.range(count), seed, alg="philox")

@@ -1,0 +1,136 @@
+"""Finding the model that a user's path means: a run folder, a checkpoint, a cfg with weights, or an export."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo.config.settings import ModelSettings
+from yolo.darknet.network import Network, read_network
+from yolo.darknet.weights import Arrays, read_weights
+from yolo.datasets.names import read_names
+from yolo.errors import YoloError
+from yolo.files import PathArg, find_config, require_file
+from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
+from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
+from yolo.runtime import start_tensorflow
+
+logger = logging.getLogger(__name__)
+
+
+class DarknetModel(NamedTuple):
+    network: Network
+    arrays: Arrays
+    names: list[str]
+    path: Path  # Of the weights.
+    run: RunFolder | None = None
+
+
+class FrozenModel(NamedTuple):
+    info: ExportInfo
+    names: list[str]
+    path: Path
+
+
+def locate_from_settings(settings: ModelSettings) -> DarknetModel | FrozenModel:
+    model = locate_model(settings.model, settings.weights, settings.labels, settings.image_size, settings.checkpoint)
+    logger.info(f"Model: {model.path}")
+    return model
+
+
+def locate_model(
+    model: PathArg,
+    weights: PathArg | None = None,
+    labels: PathArg | None = None,
+    image_size: tuple[int, int] | None = None,
+    checkpoint: str | int = "best",
+) -> DarknetModel | FrozenModel:
+    """Reads and checks a model's files. The arguments are those of `yolo.load`."""
+    path = Path(model)
+    if path.is_dir() and (path / INFO_FILE).is_file() and not RunFolder(path).info_file.exists():
+        path /= "model.cfg" if "model.cfg" in read_export_info(path).files else "model.pb"
+    if checkpoint != "best" and not path.is_dir():
+        raise YoloError(f"{path}: --checkpoint picks a model from a run folder, and this is not one. Leave it out.")
+
+    located: DarknetModel | FrozenModel
+    if path.is_dir() or path.suffix in (".pb", ".weights") or CHECKPOINT_NAME.fullmatch(path.name):
+        if weights:
+            raise YoloError(f"{path}: --weights goes with a .cfg. Give the cfg as --model, or leave --weights out.")
+        located = _from_frozen_graph(path) if path.suffix == ".pb" else _from_saved(path, str(checkpoint))
+    else:
+        located = _from_cfg(_find_cfg(path), Path(weights) if weights else None)
+
+    if labels:
+        located = located._replace(names=_read_names(Path(labels), len(located.names)))
+    if image_size and isinstance(located, DarknetModel):
+        return located._replace(network=located.network.with_size(image_size))
+    if image_size and isinstance(located, FrozenModel) and tuple(image_size) != (located.info.width, located.info.height):
+        raise YoloError(f"{path}: a frozen graph has a fixed input. Freeze it again with that --image_size.")
+    return located
+
+
+def _find_cfg(path: Path) -> Path:
+    try:
+        return find_config(path, ".cfg")
+    except YoloError:
+        if path.suffix == ".cfg":
+            raise
+        raise YoloError(f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or a model.pb.") from None
+
+
+def _read_names(path: Path, classes: int) -> list[str]:
+    names = read_names(path)
+    if len(names) != classes:
+        raise YoloError(f"{path}: this lists {len(names)} names, but the model has {classes} classes. Give its own list.")
+    return names
+
+
+def _from_frozen_graph(path: Path) -> FrozenModel:
+    info = read_export_info(require_file(path, "a model.pb made by freeze").parent)
+    return FrozenModel(info, info.classes, path)
+
+
+def _from_cfg(cfg: Path, weights: Path | None) -> DarknetModel:
+    network = read_network(cfg)
+    if weights is None:
+        weights = cfg.with_suffix(".weights")
+        if not weights.is_file():
+            raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --weights.")
+    arrays = read_weights(weights, network)
+    run = RunFolder(cfg.parent)
+    stored = run.labels if cfg == run.cfg and run.info_file.is_file() else cfg.with_suffix(".names")
+    names = _read_names(stored, network.classes) if stored.is_file() else list(map(str, range(network.classes)))
+    return DarknetModel(network, arrays, names, weights)
+
+
+def _from_saved(path: Path, choice: str) -> DarknetModel:
+    """A run folder, or one of its checkpoints, or a .weights file."""
+    run = RunFolder(path if path.is_dir() else path.absolute().parent.parent)
+    if path.suffix == ".weights":
+        cfg = run.cfg if run.info_file.is_file() else path.with_suffix(".cfg")
+        if not cfg.is_file():
+            raise YoloError(f"{path}: weights need their cfg. Give that as --model, and this file as --weights.")
+        return _from_cfg(cfg, path)
+    if not run.info_file.is_file():
+        raise YoloError(f"{path}: this is not a run folder or part of one. Give the --run_dir of a training run.")
+
+    named = CHECKPOINT_NAME.fullmatch(path.name)
+    step = _choose_step(run, named[1] if named else choice)
+    network = read_network(run.cfg)
+    names = _read_names(run.labels, network.classes)
+    if step not in run.checkpoint_steps() or (run.weights(step).is_file() and not named):
+        return DarknetModel(network, read_weights(run.weights(step), network), names, run.weights(step), run)
+
+    start_tensorflow()
+    from yolo.runs.saver import read_checkpoint
+
+    return DarknetModel(network, read_checkpoint(run.checkpoint(step), network.array_shapes()), names, run.checkpoint(step), run)
+
+
+def _choose_step(run: RunFolder, choice: str) -> int:
+    steps = run.saved_steps()
+    if not steps:
+        raise YoloError(f"{run.path}: this run has saved no model yet. Let it train for longer.")
+    known = {"best": run.best_step(steps), "last": steps[-1]} | {str(step): step for step in steps}
+    if choice not in known:
+        raise YoloError(f"{run.path}: there is no checkpoint {choice!r}. Choose from: {', '.join(known)}.")
+    return known[choice]

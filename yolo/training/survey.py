@@ -1,0 +1,43 @@
+"""A sample of the training data's sizes, from which the run's settings follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from yolo.datasets.records import Split
+from yolo.errors import YoloError
+
+MAX_IMAGES = 4000
+MAX_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class Survey:
+    sizes_wh: np.ndarray  # [N, 2], in pixels.
+    pictures: np.ndarray  # [K]: which picture each box is in.
+    boxes_wh: np.ndarray  # [K, 2], as fractions of the picture.
+    labels: np.ndarray  # [K]
+
+    def boxes_in_input(self, input_wh: tuple[int, int], letterbox: bool) -> np.ndarray:
+        """[K, 2]: the boxes' sizes in input pixels."""
+        if not letterbox:
+            return self.boxes_wh * input_wh
+        fitted = self.sizes_wh * (input_wh / self.sizes_wh).min(axis=1, keepdims=True)
+        return self.boxes_wh * fitted[self.pictures]
+
+
+def survey_split(split: Split) -> Survey:
+    """Reads the first records, which are a fair sample since shards are in no meaningful order."""
+    sizes, boxes, labels, bytes_read, has_boxes = [], [], [], 0, False
+    for record in split:
+        sizes.append(record.size_wh)
+        boxes.append(record.boxes[:, 2:] - record.boxes[:, :2])
+        labels.append(record.labels)
+        bytes_read += len(record.encoded)
+        has_boxes |= len(record.labels) > 0
+        if has_boxes and (len(sizes) >= MAX_IMAGES or bytes_read >= MAX_BYTES):
+            break
+    if not has_boxes:
+        raise YoloError(f"{split.folder}: the {split.name} split has no boxes. Choose another with --train_split.")
+    pictures = np.repeat(np.arange(len(sizes)), list(map(len, labels)))
+    return Survey(np.array(sizes), pictures, np.maximum(np.concatenate(boxes), 1e-6), np.concatenate(labels))

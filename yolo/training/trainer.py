@@ -1,0 +1,129 @@
+"""A run from start to end: plan it, claim its folder, train, and say what came of it."""
+
+import hashlib
+import logging
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import filelock
+
+from yolo.config.flags import flag_values, format_flagfile, parse_flags
+from yolo.config.settings import TrainSettings
+from yolo.console import table
+from yolo.darknet.network import read_network
+from yolo.datasets.names import write_names
+from yolo.errors import YoloError
+from yolo.files import write_json, write_text
+from yolo.inference.evaluation import format_score
+from yolo.runs.folder import RunFolder, RunInfo
+from yolo.runtime import start_tensorflow
+from yolo.training.plan import Plan, describe_plan, plan_run
+
+logger = logging.getLogger(__name__)
+
+# Settings that may change when a run resumes. The data and the network are compared by content, not by path.
+_FREE_SETTINGS = {"data", "run_dir", "model", "weights", "keep", "cache", "xla", "cpu_devices"}
+_FREE_SETTINGS |= {"save_every_steps", "validate_every_steps"}
+
+
+def train(settings: TrainSettings) -> RunFolder:
+    plan, run = plan_run(settings), RunFolder(settings.run_dir)
+    with _claim(run):
+        _start_or_resume(plan, run)
+        if run.checkpoint_steps()[-1:] == [plan.steps]:
+            run.rotate(settings.keep)
+            logger.info(f"{run.path} has already taken all its {plan.steps:,} steps. A new run needs a new --run_dir.")
+        else:
+            logger.info(f"Training in {run.path}:\n{describe_plan(plan)}")
+            start_tensorflow()
+            from yolo.training.loop import Loop
+
+            loop = Loop(plan, run)
+            with _stop_signals() as should_stop:
+                loop.run(should_stop)
+            if loop.step < plan.steps:
+                raise YoloError(f"{run.path}: stopped and saved at step {loop.step:,}. The same command resumes.")
+    _report(run)
+    return run
+
+
+@contextmanager
+def _claim(run: RunFolder) -> Iterator[None]:
+    """The system holds the lock, so a run that dies leaves none."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(run.path / ".lock", blocking=False):
+            yield
+    except filelock.Timeout:
+        raise YoloError(f"{run.path}: another run is using this folder. Stop it, or choose another --run_dir.") from None
+
+
+@contextmanager
+def _stop_signals() -> Iterator[Callable[[], bool]]:
+    """Turns the first Ctrl-C or SIGTERM into a request to save and stop. A second one acts at once."""
+    received = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, previous[signal.Signals(number)])
+
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _start_or_resume(plan: Plan, run: RunFolder) -> None:
+    content = repr((plan.train.classes, [shard.sha256 for shard in plan.train.shards]))
+    info = RunInfo(records_sha256=hashlib.sha256(content.encode()).hexdigest(), picks_best=plan.picks_best)
+    if not run.info_file.exists():
+        for path in (run.cfg, run.labels, run.settings, run.metrics_file, run.backup, run.binaries):
+            if path.exists():
+                raise YoloError(f"{path}: a new run would overwrite this. Choose another --run_dir.")
+    elif run.saved_steps():
+        _require_same_run(plan, run, info)
+    write_json(run.info_file, info.model_dump())
+    write_text(run.cfg, plan.network.to_cfg())
+    write_names(run.labels, plan.train.classes)
+    write_text(run.settings, format_flagfile(plan.settings))
+    run.backup.mkdir(exist_ok=True)
+    run.binaries.mkdir(exist_ok=True)
+    run.sweep()
+
+
+def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
+    before, now = flag_values(parse_flags(TrainSettings, [f"--flagfile={run.settings}"])), flag_values(plan.settings)
+    changes = [
+        f"--{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
+        for name in sorted((before.keys() | now.keys()) - _FREE_SETTINGS)
+        if before.get(name) != now.get(name)
+    ]
+    if run.info().records_sha256 != info.records_sha256:
+        changes.insert(0, "the training records differ")
+    if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
+        changes.append("the network differs")
+    if not run.checkpoint_steps() and len(run.saved_steps()) > 1:
+        changes.append("its checkpoints are gone")
+    if changes:
+        raise YoloError(
+            f"{run.path}: this folder holds another run ({'; '.join(changes)}). "
+            f"Choose a new --run_dir, or resume it with --flagfile={run.settings}."
+        )
+
+
+def _report(run: RunFolder) -> None:
+    steps = run.checkpoint_steps()
+    best, last = run.best_step(steps), steps[-1]
+    rows = {row["step"]: row for row in run.metrics()}
+    shown = {f"best (step {best})": rows.get(best), f"last (step {last})": rows.get(last)}
+    columns = {title: row for title, row in list(shown.items())[best == last :] if row and row["ap50"] is not None}
+    if columns:
+        scores = [[*row["ap50_per_class"].values(), row["ap50"]] for row in columns.values()]
+        names = [*next(iter(columns.values()))["ap50_per_class"], "mean"]
+        cells = [[name, *map(format_score, values)] for name, *values in zip(names, *scores, strict=True)]
+        logger.info(table([["AP50", *columns], *cells]))
+    logger.info(f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={shlex.quote(str(run.path))}")
