@@ -8,7 +8,7 @@ from yolo.inference.results import detect_files
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("detect", DetectSettings, detect_files, arguments)
+    run_command("yolotf detect", DetectSettings, detect_files, arguments)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from yolo.inference.evaluation import evaluate_model
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("evaluate", EvaluateSettings, evaluate_model, arguments)
+    run_command("yolotf evaluate", EvaluateSettings, evaluate_model, arguments)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from yolo.export.exporter import export_model
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("freeze", FreezeSettings, export_model, arguments)
+    run_command("yolotf freeze", FreezeSettings, export_model, arguments)
 
 
 if __name__ == "__main__":

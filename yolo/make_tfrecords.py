@@ -8,7 +8,7 @@ from yolo.datasets.compiler import compile_records
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("make_tfrecords", RecordsSettings, compile_records, arguments)
+    run_command("yolotf make_tfrecords", RecordsSettings, compile_records, arguments)
 
 
 if __name__ == "__main__":

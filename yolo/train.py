@@ -8,7 +8,7 @@ from yolo.training.trainer import train
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    run_command("train", TrainSettings, train, arguments)
+    run_command("yolotf train", TrainSettings, train, arguments)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ from yolo.errors import YoloError
 HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
-def run_command(verb: str, cls: type[S], action: Callable[[S], object], arguments: Sequence[str] | None) -> None:
+def run_command(name: str, cls: type[S], action: Callable[[S], object], arguments: Sequence[str] | None) -> None:
     """Parses `arguments` (by default the process's own) into `cls`, and calls `action` with the result."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if HELP_FLAGS.intersection(arguments):
-        print(format_help(cls, f"yolotf {verb}"))
+        print(format_help(cls, name))
         return
     log_to_console()
     try:

@@ -108,7 +108,7 @@ def _format_value(value: object) -> str:
 
 def flag_values(settings: Settings, prefix: str = "") -> dict[str, str]:
     """Each setting that has a value, as the text of its flag."""
-    values = {}
+    values: dict[str, str] = {}
     for name, value in settings:
         if isinstance(value, Settings):
             values |= flag_values(value, f"{prefix}{name}.")

@@ -170,7 +170,9 @@ def _write_records(
     shards: dict[str, Shard] = {shard.file: shard for shard in progress(results, len(jobs), "writing", "shard")}
 
     write_names(folder / "labels.txt", list(classes))
-    write_tfds_metadata(folder, dataset, list(classes), {name: [shards[file] for file in plans[name]] for name in plans})
+    write_tfds_metadata(
+        folder, dataset, list(classes), {name: [shards[file] for file in plans[name]] for name in plans}
+    )
     index = Index(
         format_version=FORMAT_VERSION,
         classes=list(classes),

@@ -1,7 +1,8 @@
 """Finding the annotations in a folder, and the picture of each."""
 
-import os
+import operator
 from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,11 +51,15 @@ def find_layout(settings: RecordsSettings) -> Layout:
     return Layout(root, pairs, list_files, problems)
 
 
+def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
+    return len(list(takewhile(bool, map(operator.eq, first, second))))
+
+
 def _closeness(xml: Path, image: Path) -> tuple[int, int, bool]:
     """Shared leading folders, shared trailing ones (labels/train and images/train), then the very same stem."""
     ours, theirs = xml.parts[:-1], image.parts[:-1]
-    leading = len(os.path.commonprefix([ours, theirs])) + (ours == theirs)
-    return leading, len(os.path.commonprefix([ours[::-1], theirs[::-1]])), xml.stem == image.stem
+    leading = _shared_start(ours, theirs) + (ours == theirs)
+    return leading, _shared_start(ours[::-1], theirs[::-1]), xml.stem == image.stem
 
 
 def _closest(xml: Path, images: list[Path]) -> list[Path]:

@@ -59,7 +59,11 @@ def _describe(model: DarknetModel) -> ExportInfo:
     digest = hashlib.sha256(repr((network.to_cfg(), model.names)).encode())
     for array in model.arrays.values():
         digest.update(array.tobytes())
-    preprocessing: dict[str, Any] = {"channels": "RGB", "range": [0, 1], "interpolation": "bilinear, half-pixel centres"}
+    preprocessing: dict[str, Any] = {
+        "channels": "RGB",
+        "range": [0, 1],
+        "interpolation": "bilinear, half-pixel centres",
+    }
     if network.letterbox:
         preprocessing["before_blobFromImage"] = "fit the picture inside the input, centred on grey 128"
     blob = {"scalefactor": 1 / 255, "size": [width, height], "mean": [0, 0, 0], "swapRB": True, "crop": False}
@@ -90,7 +94,9 @@ def _write_and_check(model: DarknetModel, formats: tuple[str, ...], folder: Path
         errors = [np.abs(outputs[key] - value) / np.maximum(np.abs(value), 1) for key, value in expected.items()]
         difference, main_file = float(np.max([error.max() for error in errors])), next(iter(files))
         if not difference <= TOLERANCE:
-            raise YoloError(f"{model.path}: as {main_file} its outputs differ by {difference:.1e}. Nothing was exported.")
+            raise YoloError(
+                f"{model.path}: as {main_file} its outputs differ by {difference:.1e}. Nothing was exported."
+            )
         files[main_file]["max_difference"] = difference
         written |= files
     return written

@@ -76,7 +76,9 @@ class Detector:
             inner_height = max(1, min(height, source_height * width // source_width))
         x, y = (width - inner_width) // 2, (height - inner_height) // 2
         with tf.device("CPU:0"):
-            inner = tf.raw_ops.ResizeBilinear(images=source[None], size=[inner_height, inner_width], half_pixel_centers=True)
+            inner = tf.raw_ops.ResizeBilinear(
+                images=source[None], size=[inner_height, inner_width], half_pixel_centers=True
+            )
         pixels = np.full((height, width, 3), GREY, np.uint8)
         pixels[y : y + inner_height, x : x + inner_width] = np.asarray(inner)[0] + 0.5
         return Prepared(pixels, (source_width, source_height), (x, y, inner_width, inner_height))
@@ -84,18 +86,21 @@ class Detector:
     def detect_prepared(
         self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float
     ) -> Iterator[tuple[Tag, Detections]]:
-        """Like `detect`, a batch at a time, for streams of any length. Each picture's tag comes back with its result."""
+        """Like `detect`, a batch at a time, for streams of any length. A picture's tag comes back with its result."""
         remaining = iter(pictures)
         while batch := list(islice(remaining, self._batch_size)):
             outputs = self._engine(np.divide([picture.pixels for _, picture in batch], 255, dtype=np.float32))
             for (tag, picture), boxes, scores in zip(batch, outputs["boxes"], outputs["scores"], strict=True):
                 slots, labels = suppress(boxes, scores, score_threshold, iou_threshold)
-                yield tag, Detections(
-                    boxes=self._to_source_pixels(boxes[slots], picture),
-                    scores=scores[slots, labels],
-                    labels=labels,
-                    names=[self.names[label] for label in labels.tolist()],
-                    best_score=float(scores.max()),
+                yield (
+                    tag,
+                    Detections(
+                        boxes=self._to_source_pixels(boxes[slots], picture),
+                        scores=scores[slots, labels],
+                        labels=labels,
+                        names=[self.names[label] for label in labels.tolist()],
+                        best_score=float(scores.max()),
+                    ),
                 )
 
     def _to_source_pixels(self, boxes: np.ndarray, picture: Prepared) -> np.ndarray:
@@ -132,7 +137,10 @@ def suppress(
         if len(rivals) > 1:
             with tf.device("CPU:0"):
                 chosen = tf.raw_ops.NonMaxSuppressionV2(
-                    boxes=boxes[rivals // classes], scores=flat[rivals], max_output_size=len(rivals), iou_threshold=iou_threshold
+                    boxes=boxes[rivals // classes],
+                    scores=flat[rivals],
+                    max_output_size=len(rivals),
+                    iou_threshold=iou_threshold,
                 )
             rivals = rivals[chosen.numpy()]
         kept.append(rivals)

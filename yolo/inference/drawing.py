@@ -30,7 +30,9 @@ def draw_detections(image: Image.Image, detections: Detections) -> None:
     canvas = ImageDraw.Draw(image)
     font_size = max(11, max(image.size) // 50)
     font, line_width = _font(font_size), max(2, font_size // 6)
-    rows = list(zip(detections.boxes.tolist(), detections.labels.tolist(), detections.names, detections.scores, strict=True))
+    rows = list(
+        zip(detections.boxes.tolist(), detections.labels.tolist(), detections.names, detections.scores, strict=True)
+    )
     for box, label, _, _ in reversed(rows):
         canvas.rectangle(box, outline=_colour(label), width=line_width)
     for box, label, name, score in reversed(rows):

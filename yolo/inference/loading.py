@@ -16,6 +16,8 @@ def load_detector(model: DarknetModel | FrozenModel) -> "Detector":
 
     if isinstance(model, FrozenModel):
         info = model.info
-        return Detector(FrozenGraphEngine(model.path), model.names, (info.width, info.height), info.resize == "letterbox")
+        return Detector(
+            FrozenGraphEngine(model.path), model.names, (info.width, info.height), info.resize == "letterbox"
+        )
     network = model.network
     return Detector(NetworkEngine(network, model.arrays), model.names, network.size_wh, network.letterbox)

@@ -49,7 +49,9 @@ def _match(picture: Picture) -> tuple[np.ndarray, ...]:
 
 def coco_scores(pictures: Sequence[Picture], classes: int) -> dict[str, float]:
     """The figures in pycocotools' order. One that has no truths to go by is -1."""
-    scores, labels, ranks, is_hit, counts = (np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True))
+    scores, labels, ranks, is_hit, counts = (
+        np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True)
+    )
     order = np.argsort(-scores, kind="stable")
     labels = labels[order]
     truths = np.zeros((classes, len(_AREA_RANGES)), np.int64)

@@ -104,7 +104,9 @@ def _convolve(layer: Convolution, x: tf.Tensor, kernel: Any) -> tf.Tensor:
     if layer.groups == 1:
         return tf.nn.conv2d(x, kernel, strides, padding)
     if layer.groups == layer.input_channels:
-        return tf.nn.depthwise_conv2d(x, tf.reshape(kernel, [layer.size, layer.size, layer.groups, -1]), strides, padding)
+        return tf.nn.depthwise_conv2d(
+            x, tf.reshape(kernel, [layer.size, layer.size, layer.groups, -1]), strides, padding
+        )
     # A grouped Conv2D has no gradient on most CPUs.
     parts = zip(tf.split(x, layer.groups, axis=3), tf.split(kernel, layer.groups, axis=3), strict=True)
     return tf.concat([tf.nn.conv2d(part, weights, strides, padding) for part, weights in parts], axis=3)
@@ -139,7 +141,7 @@ def _with_channels(x: tf.Tensor, channels: int) -> tf.Tensor:
 
 def fold_batch_norm(network: Network, parameters: Parameters) -> dict[str, Any]:
     """A kernel and a bias for each convolution, with its batch norm inside. Takes arrays or tensors."""
-    folded = {}
+    folded: dict[str, Any] = {}
     for layer in network.layers:
         if isinstance(layer, Convolution):
             own = {role: parameters[f"{layer.name}/{role}"] for role in layer.array_shapes()}

@@ -23,7 +23,12 @@ class HeadTargets(NamedTuple):
 
 
 def encode_targets(
-    network: Network, batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, teaches_class: tf.Tensor
+    network: Network,
+    batch_size: int,
+    pictures: tf.Tensor,
+    boxes: tf.Tensor,
+    labels: tf.Tensor,
+    teaches_class: tf.Tensor,
 ) -> tuple[HeadTargets, ...]:
     """Targets for each head from a batch's K boxes, where `pictures` [K] says which picture each is in.
 
@@ -55,8 +60,8 @@ def encode_targets(
         dense = tf.ensure_shape(rows.to_tensor(padding, shape=[batch_size, length, 3]), [batch_size, None, 3])
         _, slots, truths = tf.unstack(dense, axis=2)
         used = tf.cast(truths != padding[2], tf.float32)
-        gathered = (tf.gather(values, truths) for values in (boxes, labels))
-        targets.append(HeadTargets(slots, *gathered, used, tf.gather(teaches_class, truths)))
+        own_boxes, own_labels, teaches = (tf.gather(values, truths) for values in (boxes, labels, teaches_class))
+        targets.append(HeadTargets(slots, own_boxes, own_labels, used, teaches))
     return tuple(targets)
 
 

@@ -47,7 +47,9 @@ def draw_placement(
     )
 
 
-def place_pixels(window: tf.Tensor, target_xywh: tf.Tensor, mirrored: tf.Tensor, input_wh: tuple[int, int]) -> tf.Tensor:
+def place_pixels(
+    window: tf.Tensor, target_xywh: tf.Tensor, mirrored: tf.Tensor, input_wh: tuple[int, int]
+) -> tf.Tensor:
     """One picture's window, uint8 [h, w, 3], on a grey input. Returns rows, uint8 [H, 3 * W], which copy fastest."""
     x, y, width, height = tf.unstack(target_xywh)
     # The resize is vectorised for float32 only: casting first halves its time.

@@ -85,19 +85,17 @@ class DiskSource:
         return decode_window(key, reduction, window_xywh)
 
     def _read(self, blocks: tf.Tensor) -> tf.Tensor:
-        def read_block(block: tf.Tensor) -> tf.data.Dataset:
+        def read_block(block: tf.Tensor) -> tf.Tensor:
             variant = tf.raw_ops.TFRecordDatasetV2(
-                filenames=tf.gather(self._paths, self._shards[block]),
+                filenames=tf.gather(self._paths, self._shards[block][None]),
                 compression_type="",
                 buffer_size=256 << 10,
                 byte_offsets=self._offsets[block][None],
             )
-            return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(self._counts[block])
+            rest_of_shard = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+            return rest_of_shard.batch(self._counts[block]).take(1).get_single_element()
 
-        def read_whole_block(block: tf.Tensor) -> tf.Tensor:
-            return read_block(block).batch(self._counts[block]).get_single_element()
-
-        records = tf.data.Dataset.from_tensor_slices(blocks).map(read_whole_block, PARALLEL_READS).unbatch()
+        records = tf.data.Dataset.from_tensor_slices(blocks).map(read_block, PARALLEL_READS).unbatch()
         return records.batch(tf.reduce_sum(tf.gather(self._counts, blocks))).get_single_element()
 
 

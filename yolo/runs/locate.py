@@ -63,7 +63,11 @@ def locate_model(
         located = located._replace(names=_read_names(Path(labels), len(located.names)))
     if image_size and isinstance(located, DarknetModel):
         return located._replace(network=located.network.with_size(image_size))
-    if image_size and isinstance(located, FrozenModel) and tuple(image_size) != (located.info.width, located.info.height):
+    if (
+        image_size
+        and isinstance(located, FrozenModel)
+        and tuple(image_size) != (located.info.width, located.info.height)
+    ):
         raise YoloError(f"{path}: a frozen graph has a fixed input. Freeze it again with that --image_size.")
     return located
 
@@ -80,7 +84,9 @@ def _find_cfg(path: Path) -> Path:
 def _read_names(path: Path, classes: int) -> list[str]:
     names = read_names(path)
     if len(names) != classes:
-        raise YoloError(f"{path}: this lists {len(names)} names, but the model has {classes} classes. Give its own list.")
+        raise YoloError(
+            f"{path}: this lists {len(names)} names, but the model has {classes} classes. Give its own list."
+        )
     return names
 
 
@@ -123,7 +129,9 @@ def _from_saved(path: Path, choice: str) -> DarknetModel:
     start_tensorflow()
     from yolo.runs.saver import read_checkpoint
 
-    return DarknetModel(network, read_checkpoint(run.checkpoint(step), network.array_shapes()), names, run.checkpoint(step), run)
+    return DarknetModel(
+        network, read_checkpoint(run.checkpoint(step), network.array_shapes()), names, run.checkpoint(step), run
+    )
 
 
 def _choose_step(run: RunFolder, choice: str) -> int:

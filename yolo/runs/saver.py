@@ -42,7 +42,9 @@ def write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray], meta_graph:
     try:
         with tf.device("CPU:0"):
             tensors = [tf.constant(arrays[name]) for name in names]
-            tf.raw_ops.SaveV2(prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors)
+            tf.raw_ops.SaveV2(
+                prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors
+            )
     except tf.errors.OpError:
         raise YoloError(f"{prefix}: the checkpoint could not be written. Free some space, then run again.") from None
 

@@ -16,11 +16,10 @@ from yolo.darknet.weights import write_weights
 from yolo.errors import YoloError
 from yolo.inference.evaluation import format_score
 from yolo.metrics.voc import mean_score
-from yolo.pipeline.batches import BatchPlan, training_batches
-from yolo.pipeline.source import DiskSource, MemorySource
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import build_meta_graph, read_checkpoint, write_checkpoint
 from yolo.training.devices import make_strategy
+from yolo.training.feed import planned_batches
 from yolo.training.plan import Plan
 from yolo.training.step import Learner
 from yolo.training.validation import Validator
@@ -108,15 +107,10 @@ class Loop:
 
     def _batches(self) -> tuple[Iterator[Any], Callable[..., tf.Tensor]]:
         """The distributed batches, and the step traced once for any length of their target lists."""
-        plan, network, strategy = self._plan, self._plan.network, self._strategy
-        augment, seed = plan.settings.augment, plan.settings.seed
-        batch_plan = BatchPlan(plan.batch_size, network.size_wh, network.letterbox, augment, seed, plan.steps)
-        with tf.device("CPU:0"):
-            source = (MemorySource if plan.cache_train else DiskSource)(plan.train, network.size_wh)
-            dataset = training_batches(source, batch_plan, self._learner.encode, self.step)
-            if strategy.num_replicas_in_sync > 1:
-                dataset = dataset.rebatch(plan.batch_size // strategy.num_replicas_in_sync, drop_remainder=True)
-        distributed = strategy.distribute_datasets_from_function(lambda _: dataset)
+        dataset, replicas = planned_batches(self._plan, self.step), self._strategy.num_replicas_in_sync
+        if replicas > 1:
+            dataset = dataset.rebatch(self._plan.batch_size // replicas, drop_remainder=True)
+        distributed = self._strategy.distribute_datasets_from_function(lambda _: dataset)
         step = tf.function(self._learner.step, autograph=False).get_concrete_function(*distributed.element_spec)
         return iter(distributed), step
 

@@ -53,7 +53,9 @@ def plan_run(settings: TrainSettings) -> Plan:
     network = read_network(find_config(settings.model, ".cfg"), len(train.classes))
     survey = survey_split(train)
 
-    is_default = network.path == find_config(DEFAULT_NETWORK, ".cfg") and settings.model.name == settings.model.as_posix()
+    is_default = (
+        network.path == find_config(DEFAULT_NETWORK, ".cfg") and settings.model.name == settings.model.as_posix()
+    )
     size = settings.image_size or (choose_input_size(survey) if is_default else ImageSize(*network.size_wh))
     network = network.with_size(size)
     boxes_wh = survey.boxes_in_input(size, network.letterbox)
@@ -172,7 +174,11 @@ def _decoded_bytes(survey: Survey, input_wh: tuple[int, int]) -> float:
 
 def describe_plan(plan: Plan) -> str:
     network, settings, augment = plan.network, plan.settings, plan.settings.augment
-    scoring = f"{plan.val.name}, {plan.val.images:,} images, every {plan.validate_every_steps:,} steps" if plan.val else "none"
+    scoring = (
+        f"{plan.val.name}, {plan.val.images:,} images, every {plan.validate_every_steps:,} steps"
+        if plan.val
+        else "none"
+    )
     anchors = " ".join(f"{width:g}x{height:g}" for width, height in network.heads[0].all_anchors_wh)
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",

@@ -1,27 +1,20 @@
 """The variables of a run, and the step that updates them."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from yolo.model.forward import Training, forward
-from yolo.model.loss import count_positives, detection_loss
-from yolo.model.targets import HeadTargets, encode_targets
+from yolo.model.loss import detection_loss
 from yolo.pipeline import seeds
-from yolo.pipeline.batches import Boxes
 from yolo.runs.saver import STEP_NAME
+from yolo.training.feed import Targets
 from yolo.training.optimizers import Rule, choose_rules, scheduled_rate
 from yolo.training.plan import Plan
 
 MAX_GRADIENT_NORM = 10.0
 MAX_AVERAGE_DECAY = 0.9999
-
-
-class Targets(NamedTuple):
-    heads: tuple[HeadTargets, ...]
-    positives: tf.Tensor  # float32 [B, 2]: the whole batch's counts in every row, so that any share of it has them.
 
 
 class Learner:
@@ -36,7 +29,8 @@ class Learner:
             self._average = {name: tf.Variable(array) for name, array in initial.items()}
             self._raw = {name: tf.Variable(initial[name]) for name in self._rules}
             self._slots = {
-                name: [tf.Variable(np.zeros_like(initial[name])) for _ in rule.slots] for name, rule in self._rules.items()
+                name: [tf.Variable(np.zeros_like(initial[name])) for _ in rule.slots]
+                for name, rule in self._rules.items()
             }
         self._replica_pass = tf.function(self._compute, jit_compile=True, autograph=False) if xla else self._compute
 
@@ -45,19 +39,14 @@ class Learner:
         named = {STEP_NAME: self._step, **self._average}
         for name, rule in self._rules.items():
             named[f"training/raw/{name}"] = self._raw[name]
-            named |= {f"training/{slot}/{name}": state for slot, state in zip(rule.slots, self._slots[name], strict=True)}
+            named |= {
+                f"training/{slot}/{name}": state for slot, state in zip(rule.slots, self._slots[name], strict=True)
+            }
         return named
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, variable in self.variables().items():
             variable.assign(arrays[name])
-
-    def encode(self, boxes: Boxes) -> Targets:
-        """The pipeline's target encoder."""
-        batch_size = self._plan.batch_size
-        heads = encode_targets(self._plan.network, batch_size, *boxes)
-        # The floor keeps a batch that is nearly all background from shouting down the others.
-        return Targets(heads, tf.tile(tf.maximum(count_positives(heads), batch_size)[None], [batch_size, 1]))
 
     def step(self, images: tf.Tensor, targets: Targets) -> tf.Tensor:
         """Takes one step on a distributed batch and returns its loss. Wrap it in a tf.function."""

@@ -57,7 +57,9 @@ def _claim(run: RunFolder) -> Iterator[None]:
         with filelock.FileLock(run.path / ".lock", blocking=False):
             yield
     except filelock.Timeout:
-        raise YoloError(f"{run.path}: another run is using this folder. Stop it, or choose another --run_dir.") from None
+        raise YoloError(
+            f"{run.path}: another run is using this folder. Stop it, or choose another --run_dir."
+        ) from None
 
 
 @contextmanager
@@ -126,4 +128,6 @@ def _report(run: RunFolder) -> None:
         names = [*next(iter(columns.values()))["ap50_per_class"], "mean"]
         cells = [[name, *map(format_score, values)] for name, *values in zip(names, *scores, strict=True)]
         logger.info(table([["AP50", *columns], *cells]))
-    logger.info(f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={shlex.quote(str(run.path))}")
+    logger.info(
+        f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={shlex.quote(str(run.path))}"
+    )

@@ -1,0 +1,29 @@
+"""Our training pipeline, with the default network's targets."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import WARMUP_BATCHES, images_per_cpu_second, serve
+from yolo.config.settings import AugmentSettings, ImageSize, TrainSettings
+from yolo.runtime import start_tensorflow
+from yolo.training.plan import plan_run
+
+
+def measure(records: str, size: int, cache: bool, batch_size: int, batches: int) -> dict[str, Any]:
+    start_tensorflow()
+    from yolo.training.feed import planned_batches
+
+    settings = TrainSettings(
+        data=Path(records),
+        run_dir=Path("unused"),
+        image_size=ImageSize(size, size),
+        batch_size=batch_size,
+        steps=2 * (WARMUP_BATCHES + batches),  # The stream is still working ahead when the clock stops.
+        cache=cache,
+        augment=AugmentSettings(mosaic=1.0, scale=0.5, closing=0.0),  # As much as the peer does.
+    )
+    return {"rate": images_per_cpu_second(iter(planned_batches(plan_run(settings))), batch_size, batches)}
+
+
+if __name__ == "__main__":
+    serve(measure)

@@ -1,0 +1,72 @@
+"""The benchmark command. Run it in a checkout, on an idle machine."""
+
+import logging
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from benchmarks import pipeline
+from benchmarks.measure import ROOT
+from yolo.config.command import run_command
+from yolo.config.settings import LocalPath, RecordsSettings, Settings
+from yolo.console import table
+from yolo.datasets.compiler import compile_records
+from yolo.files import write_json
+from yolo.runtime import cpu_count
+
+logger = logging.getLogger("yolo.benchmarks")
+
+
+class BenchmarkSettings(Settings):
+    """Time yolotf beside its peers, in alternating repeats."""
+
+    only: Literal["pipeline"] = "pipeline"
+    """The rows to run."""
+    data_dir: LocalPath = ROOT.parent / "shared" / "datasets" / "BCCD"
+    """A VOC folder to measure on."""
+    output: LocalPath | None = None
+    """A JSON file for the figures."""
+    repeats: PositiveInt = 3
+    """How often to run each side. The median counts."""
+    peers_dir: LocalPath = ROOT / ".venv-peers"
+    """The peers' own environment, which is made on first use."""
+
+
+def _install_peers(folder: Path) -> Path:
+    python = folder.absolute() / "bin" / "python"
+    if not python.exists():
+        logger.info(f"Installing the peers in {folder}. PyTorch takes several gigabytes.")
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", ROOT / "benchmarks" / "peers.txt"], check=True)
+    return python
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    match = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return match[1] if match else platform.processor()
+
+
+def run_benchmarks(settings: BenchmarkSettings) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        records = compile_records(RecordsSettings(data_dir=settings.data_dir, output_dir=Path(scratch, "records")))
+        for row in pipeline.rows(records, _install_peers(settings.peers_dir), Path(scratch), settings.repeats):
+            logger.info(f"{row['name']}: ours {row['our_repeats']}, theirs {row['their_repeats']}")
+            rows.append(row)
+    columns = ["name", "peer", "ours", "theirs", "ratio", "must_reach"]
+    logger.info(table([columns, *([row[column] for column in columns] for row in rows)]))
+    if settings.output:
+        machine = {"processor": _processor(), "cores": cpu_count(), "tensorflow": version("tensorflow")}
+        write_json(settings.output, {"machine": machine, "data": settings.data_dir.name, "rows": rows})
+
+
+if __name__ == "__main__":
+    run_command("python -m benchmarks.run", BenchmarkSettings, run_benchmarks, None)

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import SHARED, make_records, run_command
+from yolo.datasets.drawn import draw_voc_folder
+from yolo.runtime import start_tensorflow
+
+start_tensorflow()
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    if not SHARED.is_dir():
+        pytest.skip(f"the reference data is not at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def shapes_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    draw_voc_folder(folder, {"train": 200, "val": 40})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes_records(shapes_folder, tmp_path_factory):
+    return make_records(shapes_folder, tmp_path_factory.mktemp("records"))
+
+
+@pytest.fixture(scope="session")
+def trained(shapes_records, tmp_path_factory):
+    """A short real run, and the process that made it."""
+    run = tmp_path_factory.mktemp("trained") / "run [1] é"
+    flags = ["--steps=400", "--image_size=160x128", "--save_every_steps=100", "--keep=2"]
+    return run, run_command("train", f"--data={shapes_records}", f"--run_dir={run}", *flags)
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    run_command("freeze", f"--model={trained[0]}", f"--output_dir={folder}", "--checkpoint=last")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fastest(shared):
+    """The flags or arguments for the real COCO weights of Yolo-Fastest."""
+    folder = shared / "darknet" / "pretrained"
+    stem = folder / "yolo-fastest-1.1"
+    return {"model": f"{stem}.cfg", "weights": f"{stem}.weights", "labels": str(folder / "coco.names")}

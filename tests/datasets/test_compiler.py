@@ -1,0 +1,192 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.helpers import make_records, read_json, run_command, voc_xml, write_sample
+from yolo.datasets import shards
+from yolo.datasets.records import open_records
+from yolo.errors import YoloError
+
+
+def members(records):
+    opened = open_records(records)
+    return {name: sorted(record.filename for record in opened.split(name)) for name in opened.index.splits}
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_bccd(shared, tmp_path):
+    result = run_command("make_tfrecords", f"--data_dir={shared / 'datasets/BCCD'}", f"--output_dir={tmp_path}")
+    summary = read_json(tmp_path / "summary.json")
+    assert (summary["images"], summary["boxes"]) == (364, 4886)
+    assert {name: split["images"] for name, split in summary["splits"].items()} == {
+        "train": 205,
+        "val": 87,
+        "trainval": 292,
+        "test": 72,
+    }
+    assert (tmp_path / "labels.txt").read_text() == "Platelets\nRBC\nWBC\n"
+    assert [(problem["file"][-20:], problem["kind"]) for problem in summary["problems"]] == [
+        ("BloodImage_00338.xml", "empty_box"),
+        ("BloodImage_00343.xml", "empty_box"),
+    ]
+    assert "BloodImage_00343.xml" in result.stdout
+    assert "RBC 2381 967 3348 805" in " ".join(result.stdout.split())
+    assert sum(1 for _ in tf.data.TFRecordDataset(list(map(str, tmp_path.glob("*.tfrecord-*"))))) == 364
+    assert len(members(tmp_path)["trainval"]) == 292
+
+
+def test_tensorflow_reads_the_object_detection_apis_keys(tmp_path):
+    write_sample(tmp_path / "data", "a", [("dog", 11, 21, 50, 60, "<difficult>1</difficult>"), ("cat", 1, 1, 100, 80)])
+    records = make_records(tmp_path / "data", tmp_path / "out")
+    (serialized,) = tf.data.TFRecordDataset(list(map(str, records.glob("*.tfrecord-*"))))
+    feature = tf.train.Example.FromString(serialized.numpy()).features.feature
+    assert feature["image/encoded"].bytes_list.value == [(tmp_path / "data/a.jpg").read_bytes()]
+    assert (feature["image/width"].int64_list.value, feature["image/height"].int64_list.value) == ([100], [80])
+    assert feature["image/object/class/label"].int64_list.value == [2, 1]
+    assert feature["image/object/class/text"].bytes_list.value == [b"dog", b"cat"]
+    assert feature["image/object/difficult"].int64_list.value == [1, 0]
+    boxes = [feature[f"image/object/bbox/{key}"].float_list.value for key in ("xmin", "ymin", "xmax", "ymax")]
+    np.testing.assert_allclose(np.transpose(boxes), [[0.1, 0.25, 0.5, 0.75], [0, 0, 1, 1]])
+
+
+def test_tfds_opens_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    import tensorflow_datasets as tfds
+
+    write_sample(tmp_path / "2007-data/train", "a", [("background", 11, 21, 50, 60)])
+    write_sample(tmp_path / "2007-data/train", "b", [], suffix=".png")
+    builder = tfds.builder_from_directory(make_records(tmp_path / "2007-data", tmp_path / "out"))
+    examples = sorted(tfds.as_numpy(builder.as_dataset(split="train")), key=lambda item: item["image"]["filename"])
+    assert [example["image"]["encoded"].shape for example in examples] == [(80, 100, 3)] * 2
+    assert [example["image"]["object"]["class"]["label"].tolist() for example in examples] == [[1], []]
+    assert builder.info.features["image"]["object"]["class"]["label"].int2str(1) == "background"
+
+
+def test_any_number_of_workers_gives_the_same_bytes(shapes_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_RECORDS", 64)
+    one, three = (contents(make_records(shapes_folder, tmp_path / str(n), workers=n)) for n in (1, 3))
+    assert one == three
+    assert sum("-train.tfrecord-" in name for name in one) == 4
+
+
+def test_lists_as_people_save_them_and_per_class_lists(tmp_path):
+    for stem in ("a", "b 1", "c", "d"):
+        write_sample(tmp_path / "data/files", stem)
+    lists = tmp_path / "data/ImageSets/Main"
+    lists.mkdir(parents=True)
+    (lists / "cat_train.txt").write_text("a.jpg 1\nd.jpg -1\n")
+    assert members(make_records(tmp_path / "data", tmp_path / "out")) == {"train": ["a.jpg", "d.jpg"]}
+
+    (lists / "train.txt").write_bytes(b"\xef\xbb\xbfa \r\n\r\nb 1\r\ngone")
+    (lists / "val.txt").write_text("files\\c.jpg\n")
+    assert members(make_records(tmp_path / "data", tmp_path / "out")) == {
+        "train": ["a.jpg", "b 1.jpg"],
+        "val": ["c.jpg"],
+    }
+    assert [item["kind"] for item in read_json(tmp_path / "out/summary.json")["problems"]] == [
+        "missing_id",
+        "in_no_split",
+    ]
+
+
+def test_years_of_a_devkit_keep_their_own_ids_and_pictures(tmp_path):
+    for year, split, size in (("VOC2007", "test", (100, 80)), ("VOC2012", "trainval", (120, 90))):
+        root = tmp_path / "kit" / year
+        write_sample(root / "JPEGImages", "1", size=size)
+        write_sample(root / "SegmentationClass", "1", suffix=".png")
+        (root / "Annotations").mkdir()
+        (root / "JPEGImages/1.xml").rename(root / "Annotations/1.xml")
+        (root / "ImageSets/Main").mkdir(parents=True)
+        (root / f"ImageSets/Main/{split}.txt").write_text("1\n")
+    records = open_records(make_records(tmp_path / "kit", tmp_path / "out"))
+    assert [[record.size_wh for record in records.split(name)] for name in ("test", "trainval")] == [
+        [(100, 80)],
+        [(120, 90)],
+    ]
+
+
+def test_folders_give_splits(tmp_path):
+    for folder in ("train", "valid", "test"):
+        write_sample(tmp_path / "data" / folder, "a")
+    assert members(make_records(tmp_path / "data", tmp_path / "out")) == {
+        name: ["a.jpg"] for name in ("train", "val", "test")
+    }
+
+
+def test_a_drawn_split_keeps_copies_together_and_holds_still(tmp_path):
+    for number in range(30):
+        write_sample(tmp_path / "data", f"{number}")
+    before = members(make_records(tmp_path / "data", tmp_path / "out"))
+    for file in list((tmp_path / "data").iterdir()):
+        shutil.copy(file, file.with_name(f"copy{file.name}"))
+    after = members(make_records(tmp_path / "data", tmp_path / "out"))
+    assert 0 < len(before["val"]) < 15
+    assert after == {split: names + [f"copy{name}" for name in names] for split, names in before.items()}
+
+
+def test_pictures_are_found_by_stem_then_by_filename(tmp_path):
+    images, labels = tmp_path / "images", tmp_path / "labels"
+    for stem in ("A", "b", "unlabelled"):
+        write_sample(images, stem)
+    labels.mkdir()
+    for stem, filename in (("a", "b.jpg"), ("renamed", "C:\\photos\\b.jpg"), ("orphan", "x.jpg"), ("._a", "")):
+        (labels / f"{stem}.xml").write_text(voc_xml([("cat", 1, 1, 9, 9)], filename=filename))
+    records = make_records(None, tmp_path / "out", annotations_dir=labels, images_dir=images, val_share=0)
+    assert members(records) == {"train": ["A.jpg", "b.jpg"]}
+    assert [item["kind"] for item in read_json(records / "summary.json")["problems"]] == [
+        "missing_image",
+        "unlabelled_image",
+    ]
+
+
+@pytest.mark.parametrize("text", ["dog\ncat\n", "\ufeffdog \r\n\r\ncat", "dog cat"])
+def test_a_labels_file_picks_classes_and_their_order(tmp_path, text):
+    write_sample(tmp_path / "data", "a", [(name, 11, 21, 50, 60) for name in ("cat", "cow", "dog")])
+    (tmp_path / "labels.txt").write_text(text, encoding="utf-8")
+    split = open_records(make_records(tmp_path / "data", tmp_path / "out", labels=tmp_path / "labels.txt")).split(
+        "train"
+    )
+    assert (split.classes, next(iter(split)).labels.tolist()) == (["dog", "cat"], [1, 0])
+
+
+def test_the_users_files_and_earlier_records_are_safe(tmp_path):
+    write_sample(tmp_path / "data", "a")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/labels.txt").write_text("mine")
+    with pytest.raises(YoloError, match=r"labels\.txt: would be overwritten"):
+        make_records(tmp_path / "data", tmp_path / "mine")
+    assert contents(tmp_path / "mine") == {"labels.txt": b"mine"}
+
+    before = contents(make_records(tmp_path / "data", tmp_path / "out"))
+    (tmp_path / "data/a.xml").write_text("<annotation>")
+    with pytest.raises(YoloError, match=r"(?s)no picture has a usable box.*a\.xml"):
+        make_records(tmp_path / "data", tmp_path / "out")
+    assert contents(tmp_path / "out") == before
+
+
+def test_widths_written_as_corners_stop_the_conversion(tmp_path):
+    write_sample(tmp_path / "data", "a", [("cat", 50 + number, 40, 20, 10) for number in range(8)])
+    with pytest.raises(YoloError, match="probably hold widths and heights"):
+        make_records(tmp_path / "data", tmp_path / "out")
+
+
+def test_a_damaged_or_missing_shard_is_named(shapes_records, tmp_path):
+    records = shutil.copytree(shapes_records, tmp_path / "records")
+    (shard,) = records.glob("*-val.tfrecord-*")
+    with shard.open("r+b") as file:
+        file.seek(5000)
+        file.write(b"damage")
+    with pytest.raises(YoloError, match=f"{shard.name}: this shard is damaged"):
+        members(records)
+    os.truncate(shard, 100)
+    with pytest.raises(YoloError, match=f"{shard.name}: this shard has the wrong size"):
+        members(records)
+    shard.unlink()
+    with pytest.raises(YoloError, match=f"{shard.name}: this shard is missing"):
+        members(records)

@@ -1,0 +1,144 @@
+import io
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from tests.helpers import make_records, voc_xml, write_sample
+from yolo.config.settings import RecordsSettings
+from yolo.datasets.images import decode_image
+from yolo.datasets.layout import Pair
+from yolo.datasets.records import open_records
+from yolo.datasets.samples import check_pair
+
+CAT = ("cat", 11, 21, 50, 60)
+CAT_BOX = (0.1, 0.25, 0.5, 0.75)
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Checks XML against a 100x80 picture, and returns the boxes (None if it is skipped) and the kinds of problem."""
+    write_sample(tmp_path, "a")
+
+    def run(xml, **settings):
+        (tmp_path / "a.xml").write_bytes(xml if isinstance(xml, bytes) else xml.encode())
+        pair = Pair(tmp_path / "a.xml", tmp_path / "a.jpg")
+        sample, problems = check_pair(pair, RecordsSettings(data_dir=tmp_path, **settings))
+        return sample and [(item.name, item.corners) for item in sample.objects], [item.kind for item in problems]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("second", "box", "problems"),
+    [
+        (("dog", " 1.0 ", 0, 101, "40.0"), (0, 0, 1, 0.5), []),
+        (("dog", 51, 41, 130, 80), (0.5, 0.5, 1, 1), ["clipped_box"]),
+        (("dog", 50, 60, 11, 21), CAT_BOX, ["reversed_box"]),
+        (("dog", 7, 7, 7, 7), None, ["empty_box"]),
+        (("dog", 200, 1, 300, 9), None, ["outside_box"]),
+        (("dog", "1,5", 1, 9, 9), None, ["bad_object"]),
+        (("dog", "inf", 1, 9, 9), None, ["bad_object"]),
+        (("", 1, 1, 9, 9), None, ["bad_object"]),
+        (CAT, None, ["repeated_box"]),
+    ],
+)
+def test_boxes(check, second, box, problems):
+    assert check(voc_xml([CAT, second])) == ([("cat", CAT_BOX)] + [("dog", box)] * bool(box), problems)
+
+
+def test_parts_are_not_objects(check):
+    part = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
+    assert check(voc_xml([(*CAT, part)])) == ([("cat", CAT_BOX)], [])
+
+
+def test_zero_based_pixels(check):
+    assert check(voc_xml([("cat", 10, 20, 50, 60)]), zero_based=True) == ([("cat", CAT_BOX)], [])
+
+
+def test_a_picture_is_background_only_if_it_was_meant_to_be(check):
+    assert check(voc_xml([])) == ([], [])
+    assert check(voc_xml([("cat", 7, 7, 7, 7)])) == (None, ["empty_box", "no_usable_box"])
+    assert check(voc_xml([("cat", 0.1, 0.1, 0.5, 0.5)])) == (None, ["normalised_boxes"])
+
+
+def test_a_wrong_size_is_never_guessed_at(check):
+    assert check(voc_xml([CAT], size=(0, 0))) == check(voc_xml([CAT], size=None)) == ([("cat", CAT_BOX)], [])
+    doubled = voc_xml([CAT], size=(200, 160))
+    assert check(doubled) == (None, ["size_mismatch"])
+    assert check(doubled, size_mismatch="trust_pixels")[0] == [("cat", CAT_BOX)]
+    assert check(doubled, size_mismatch="rescale")[0] == [("cat", (0.05, 0.125, 0.25, 0.375))]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "gbk"])
+def test_encodings(check, encoding):
+    declaration = '\n<?xml version="1.0" encoding="GBK"?>' if encoding == "gbk" else ""
+    assert check((declaration + voc_xml([(" 猫 ", *CAT[1:])])).encode(encoding)) == ([("猫", CAT_BOX)], [])
+
+
+def test_entities_are_refused(check):
+    assert check('<!DOCTYPE annotation [<!ENTITY x "cat">]>' + voc_xml([("&x;", *CAT[1:])])) == (None, ["bad_xml"])
+
+
+def test_damaged_xml_gives_sound_boxes_or_problems(check):
+    draw = random.Random(0)
+    for _ in range(400):
+        xml = bytearray(voc_xml([CAT, ("dog", 1, 2, 90, 70)]).encode())
+        start = draw.randrange(len(xml))
+        xml[start : start + draw.randrange(3)] = draw.choice([b"", b"9", b"-", b"<", b"e9", b"\xff", b"<a/>", b"."])
+        boxes, problems = check(bytes(xml))
+        assert boxes or problems
+        assert all(0 <= x1 < x2 <= 1 and 0 <= y1 < y2 <= 1 for _, (x1, y1, x2, y2) in boxes or [])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"<html>"])
+def test_every_picture_is_decoded(check, tmp_path, damage):
+    (tmp_path / "a.jpg").write_bytes(damage((tmp_path / "a.jpg").read_bytes()))
+    assert check(voc_xml([CAT])) == (None, ["bad_image"])
+
+
+def marked_picture():
+    pixels = np.full((80, 100, 3), 40, np.uint8)
+    pixels[20:60, 10:50] = 200
+    return Image.fromarray(pixels)
+
+
+def stored_pixels(tmp_path, data, xml):
+    """What TensorFlow sees in the record, the mean inside its box, and what detection sees in the file."""
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.jpg").write_bytes(data)
+    (tmp_path / "data/a.xml").write_text(xml)
+    (record,) = open_records(make_records(tmp_path / "data", tmp_path / "out", workers=1)).split("train")
+    pixels = tf.io.decode_jpeg(record.encoded, 3).numpy()
+    assert pixels.shape == (*record.size_wh[::-1], 3)
+    assert np.abs(pixels.astype(int) - np.asarray(decode_image(data))).mean() < 3
+    x1, y1, x2, y2 = np.round(record.boxes[0] * (record.size_wh * 2)).astype(int)
+    assert pixels[y1:y2, x1:x2].mean() == pytest.approx(200, abs=4)
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "kind", ["JPEG L", "JPEG CMYK", "PNG RGBA", "PNG P", "PNG I;16", "BMP P", "WEBP RGB", "TIFF RGB", "GIF L"]
+)
+def test_any_format_named_jpg_gives_its_pixels(tmp_path, kind):
+    image_format, mode = kind.split()
+    image, data = marked_picture(), io.BytesIO()
+    if mode == "I;16":
+        image = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
+    (image.quantize() if mode == "P" else image.convert(mode)).save(data, image_format)
+    assert stored_pixels(tmp_path, data.getvalue(), voc_xml([CAT])).shape == (80, 100, 3)
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("drawn_upright", [False, True])
+def test_exif_turns_keep_boxes_on_their_objects(tmp_path, orientation, drawn_upright):
+    exif, data = Image.Exif(), io.BytesIO()
+    exif[274] = orientation
+    marked_picture().save(data, "JPEG", exif=exif)
+    xml = voc_xml([CAT])
+    if drawn_upright:
+        x1, y1, x2, y2 = decode_image(data.getvalue()).convert("L").point(lambda value: value > 120).getbbox()
+        xml = voc_xml([("cat", x1 + 1, y1 + 1, x2, y2)], size=(80, 100))
+    assert stored_pixels(tmp_path, data.getvalue(), xml).shape == (100, 80, 3)

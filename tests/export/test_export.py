@@ -1,0 +1,144 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import yolo
+from tests.helpers import make_records, read_json, run_command
+from yolo.config.settings import EvaluateSettings, FreezeSettings
+from yolo.datasets.records import open_records
+from yolo.errors import YoloError
+from yolo.export import frozen_graph
+from yolo.export.exporter import export_model
+from yolo.inference.detector import suppress
+from yolo.inference.evaluation import evaluate_model
+from yolo.metrics.boxes import Picture
+from yolo.metrics.voc import mean_score, voc_scores
+
+OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
+
+
+@pytest.fixture(scope="module")
+def pictures(shapes_folder):
+    return [
+        cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in sorted((shapes_folder / "JPEGImages/val").iterdir())[:3]
+    ]
+
+
+@pytest.mark.parametrize("kind", ["pb", "meta"])
+def test_plain_tensorflow_gives_the_checkpoints_detections(trained, exported, pictures, tmp_path, kind):
+    resized = [cv2.resize(picture, (160, 128)) for picture in pictures]
+    np.save(tmp_path / "in.npy", np.float32(resized) / 255)
+    model = exported / "model.pb" if kind == "pb" else shutil.copytree(trained[0] / "backup", tmp_path / "backup")
+    script = Path(__file__).with_name("plain_tensorflow.py")
+    subprocess.run([sys.executable, script, model, tmp_path / "in.npy", tmp_path / "out.npz"], check=True)
+    outputs = np.load(tmp_path / "out.npz")
+
+    expected = yolo.load(trained[0] / "backup/model.ckpt-400").detect(resized)
+    assert sum(map(len, expected)) >= 3
+    for boxes, scores, found in zip(outputs["boxes"], outputs["scores"], expected, strict=True):
+        slots, labels = suppress(boxes, scores, 0.25, 0.45)
+        assert labels.tolist() == found.labels.tolist()
+        np.testing.assert_allclose(scores[slots, labels], found.scores, atol=1e-4)
+        np.testing.assert_allclose(boxes[slots].clip(0, 1) * [160, 128, 160, 128], found.boxes, atol=1e-2)
+
+
+def assert_lean(folder):
+    data = (folder / "model.pb").read_bytes()
+    assert len(data) <= 1.05 * (folder / "model.weights").stat().st_size + 100_000
+    ops = {node.op for node in tf.compat.v1.GraphDef.FromString(data).node}
+    assert not [op for op in ops if any(word in op for word in ("Var", "BatchNorm", "Call", "sqrt"))]
+
+
+def test_the_graph_is_constant_folded_and_small(exported, fastest, tmp_path):
+    assert_lean(exported)
+    assert_lean(export_model(FreezeSettings(**fastest, image_size=(1024, 1024), output_dir=tmp_path)))
+
+
+def opencv_rows(network, picture_bgr, folder):
+    blob = read_json(folder / "model.json")["preprocessing"]["blobFromImage"]
+    network.setInput(cv2.dnn.blobFromImage(picture_bgr, **blob))
+    rows = np.concatenate(network.forward(network.getUnconnectedOutLayersNames()))
+    return np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]), rows[:, 5:]
+
+
+def read_darknet(folder):
+    return cv2.dnn.readNetFromDarknet(str(folder / "model.cfg"), str(folder / "model.weights"))
+
+
+def test_opencv_gives_the_same_outputs(exported, pictures):
+    assert (exported / "model.names").read_text() == "circle\nsquare\nstar\ntriangle\n"
+    picture = cv2.resize(pictures[0], (160, 128))
+    boxes, scores = opencv_rows(read_darknet(exported), picture[..., ::-1].copy(), exported)
+    ours = frozen_graph.reload(exported)(np.float32([picture]) / 255)
+    np.testing.assert_allclose(boxes, ours["boxes"][0], atol=2e-3)
+    np.testing.assert_allclose(np.maximum(scores, OPENCV_FLOOR), np.maximum(ours["scores"][0], OPENCV_FLOOR), atol=2e-3)
+    assert scores.max() > 0.5
+
+
+def opencv_ap50(folder, records, split_name):
+    """What a user would write: blobFromImage, forward, NMSBoxesBatched."""
+    network, split, scored = read_darknet(folder), open_records(records).split(split_name), []
+    names = (folder / "model.names").read_text().splitlines()
+    label_map = np.array([split.classes.index(name) if name in split.classes else -1 for name in names])
+    for record in split:
+        boxes, scores = opencv_rows(
+            network, cv2.imdecode(np.frombuffer(record.encoded, np.uint8), cv2.IMREAD_COLOR), folder
+        )
+        slots, labels = np.nonzero((scores > OPENCV_FLOOR) & (label_map >= 0))
+        boxes, scores, size = boxes[slots], scores[slots, labels], np.array(record.size_wh * 2)
+        xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * size
+        kept = np.array(cv2.dnn.NMSBoxesBatched(xywh.tolist(), scores.tolist(), labels.tolist(), 0, 0.45), int)
+        found = boxes[kept].clip(0, 1) * size, scores[kept], label_map[labels[kept]]
+        scored.append(Picture(record.boxes * size, record.labels, record.difficult, *found))
+    return mean_score([score.ap50 for score in voc_scores(scored, len(split.classes))])
+
+
+def assert_opencv_scores_the_same(folder, records, split):
+    ours = evaluate_model(EvaluateSettings(model=folder, data=records, split=split, score_threshold=OPENCV_FLOOR))[
+        "ap50"
+    ]
+    theirs = opencv_ap50(folder, records, split)
+    print(f"AP50 {ours:.4f}, and {theirs:.4f} in OpenCV")
+    assert ours > 0.3
+    assert theirs == pytest.approx(ours, abs=0.01)
+
+
+def test_an_opencv_loop_scores_the_same_on_drawn_pictures(exported, shapes_records):
+    assert_opencv_scores_the_same(exported, shapes_records, "val")
+
+
+def test_an_opencv_loop_scores_the_same_on_wide_and_tall_photos(shared, fastest, tmp_path):
+    records = make_records(shared / "datasets/VOC2012-sample", tmp_path / "records", val_share=0)
+    assert_opencv_scores_the_same(
+        export_model(FreezeSettings(**fastest, output_dir=tmp_path / "export")), records, "train"
+    )
+
+
+def test_a_file_that_fails_its_check_is_not_left(trained, tmp_path, monkeypatch):
+    fold = frozen_graph.fold_batch_norm
+    monkeypatch.setattr(frozen_graph, "fold_batch_norm", lambda *args: {k: v * 1.01 for k, v in fold(*args).items()})
+    with pytest.raises(YoloError, match=r"as model\.pb its outputs differ"):
+        export_model(FreezeSettings(model=trained[0], output_dir=tmp_path))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_exports_add_up_for_one_model_and_never_mix_two(trained, tmp_path):
+    def freeze(checkpoint, formats):
+        export_model(FreezeSettings(model=trained[0], checkpoint=checkpoint, formats=formats, output_dir=tmp_path))
+        return {file.suffix for file in tmp_path.iterdir()}
+
+    (tmp_path / "notes.txt").write_text("mine")
+    assert freeze("400", "pb") == {".txt", ".json", ".pb"}
+    assert freeze("400", "darknet") == {".txt", ".json", ".pb", ".cfg", ".weights", ".names"}
+    assert freeze("300", "pb") == {".txt", ".json", ".pb"}
+    (tmp_path / "model.cfg").write_text("mine")
+    assert (
+        "model.cfg: would be overwritten"
+        in run_command("freeze", f"--model={trained[0]}", f"--output_dir={tmp_path}", status=1).stderr
+    )

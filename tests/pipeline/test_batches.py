@@ -1,0 +1,148 @@
+import colorsys
+from collections import Counter
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from tests.helpers import make_records, voc_xml
+from yolo.config.settings import AugmentSettings
+from yolo.datasets import shards
+from yolo.datasets.records import open_records
+from yolo.pipeline import colour, source
+from yolo.pipeline.batches import BatchPlan, training_batches
+
+INPUT_WH = (160, 128)
+# Every JPEG reduction, odd sizes, a PNG and a picture smaller than the input.
+PICTURES = [
+    (200, 150, "jpg"),
+    (333, 501, "jpg"),
+    (701, 523, "jpg"),
+    (1403, 1101, "jpg"),
+    (643, 517, "png"),
+    (120, 90, "png"),
+]
+STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0, "flip": "off", "hue": 0, "saturation": 0, "brightness": 0}
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory):
+    """Grey pictures with a red, a green and a blue block each, named for their channel, and two with nothing."""
+    folder, random = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
+    for number in range(26):
+        width, height, suffix = PICTURES[number % len(PICTURES)]
+        pixels, objects = np.full((height, width, 3), 90 + number, np.uint8), []
+        for channel, cell in enumerate(random.permutation(4)[: 3 * (number < 24)]):
+            low = (np.array([cell % 2, cell // 2]) / 2 + random.uniform(0.03, 0.15, 2)) * (width, height)
+            (x1, y1), (x2, y2) = low.astype(int), (low + random.uniform(0.18, 0.32, 2) * (width, height)).astype(int)
+            pixels[y1:y2, x1:x2] = 30 + 190 * np.eye(3)[channel]
+            objects.append((channel, x1 + 1, y1 + 1, x2, y2))
+        Image.fromarray(pixels).save(folder / f"{number}.{suffix}", quality=95, subsampling=0)
+        (folder / f"{number}.xml").write_text(voc_xml(objects, (width, height)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "SHARD_RECORDS", 3)
+        return open_records(make_records(folder, folder / "records", val_share=0)).split("train")
+
+
+def batches(split, steps=6, batch_size=8, first_step=0, seed=0, cached=False, letterbox=False, **augment):
+    plan = BatchPlan(
+        batch_size, INPUT_WH, letterbox, AugmentSettings(**{"mosaic": 1, "closing": 0} | augment), seed, steps
+    )
+    reader = (source.MemorySource if cached else source.DiskSource)(split, INPUT_WH)
+    return list(training_batches(reader, plan, lambda boxes: boxes, first_step).as_numpy_iterator())
+
+
+def same(first, second):
+    pairs = zip(tf.nest.flatten(first), tf.nest.flatten(second), strict=True)
+    return all(np.array_equal(a, b) for a, b in pairs)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        STILL,
+        STILL | {"scale": 0.6},
+        STILL | {"stretch": 0.5},
+        STILL | {"shift": 0.5},
+        STILL | {"flip": "on"},
+        STILL | {"hue": 0.05, "saturation": 0.3, "brightness": 0.25},
+        STILL | {"mosaic": 1},
+        {},
+        {"letterbox": True, "cached": True},
+        *({"batch_size": size} for size in (1, 2, 3, 6)),
+    ],
+    ids=lambda options: ",".join(f"{k}={v}" for k, v in options.items() if STILL.get(k) != v) or str(len(options)),
+)
+def test_boxes_cover_their_objects(split, options):
+    columns, rows = np.meshgrid(np.arange(INPUT_WH[0]) + 0.5, np.arange(INPUT_WH[1]) + 0.5)
+    points = np.stack([columns, rows], axis=2)
+
+    def inside(box, margin):
+        return ((points > box[:2] - margin) & (points < box[2:] + margin)).all(axis=2)
+
+    checked = coloured = covered = 0
+    for images, boxes in batches(split, steps=12, **options):
+        assert images.dtype == np.uint8
+        assert images.shape[1:] == (128, 160, 3)
+        for number, image in enumerate(images.astype(int)):
+            for channel in range(3):
+                mask = image[..., channel] - np.delete(image, channel, axis=2).max(axis=2) > 40
+                own = boxes.boxes[(boxes.pictures == number) & (boxes.labels == channel)] * (INPUT_WH * 2)
+                # Each box is full of its colour, to within a pixel and a half of its edges...
+                assert all(mask[inside(box, -1.5)].all() for box in own)
+                checked, coloured = checked + len(own), coloured + mask.sum()
+                covered += (mask & np.any([inside(box, 1.5) for box in own], axis=0)).sum()
+    # ...and the colour lies in the boxes, but for the slivers that cutting leaves unlabelled.
+    is_cut = any(options.get(name, 1) for name in ("mosaic", "scale", "stretch", "shift"))
+    assert covered / coloured >= (0.94 if is_cut else 1)
+    assert checked > 20
+
+
+def test_each_augmentation_does_something(split):
+    still = batches(split, 1, **STILL)
+    for name, value in {"mosaic": 1, "scale": 0.3, "stretch": 0.3, "shift": 0.2, "flip": "on"}.items():
+        assert not same(batches(split, 1, **STILL | {name: value})[0][1].boxes, still[0][1].boxes), name
+    assert not same(batches(split, 1, **STILL | {"hue": 0.1})[0][0], still[0][0])
+
+
+def test_a_batch_depends_on_seed_and_step_alone(split, monkeypatch):
+    monkeypatch.setattr(source, "WINDOW_BLOCKS", 4)
+    whole = batches(split, steps=12, batch_size=6)
+    assert same(batches(split, steps=12, batch_size=6, cached=True), whole)
+    for first_step in (1, 3, 7):
+        assert same(batches(split, steps=12, batch_size=6, first_step=first_step), whole[first_step:])
+    assert not same(batches(split, steps=12, batch_size=6, seed=1), whole)
+    assert len(batches(split, steps=10**9 + 2, first_step=10**9)) == 2
+
+
+def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch):
+    monkeypatch.setattr(source, "WINDOW_BLOCKS", 4)
+    stream = list(source.DiskSource(split, INPUT_WH).stream(0, 0).take(52).as_numpy_iterator())
+    assert len(set(stream[:26])) == 26
+    assert Counter(stream[:26]) == Counter(stream[26:])
+    assert stream[:26] != stream[26:]
+
+
+def test_mirrored_pictures_do_not_teach_classes(split):
+    (_, still), (_, safe), (_, on) = (batches(split, 1, **STILL | {"flip": flip})[0] for flip in ("off", "safe", "on"))
+    is_mirrored = np.abs(safe.boxes - still.boxes).max(axis=1) > 0.01
+    assert 0 < is_mirrored.sum() < len(is_mirrored)
+    assert safe.teaches_class.tolist() == (~is_mirrored).tolist()
+    assert on.teaches_class.all()
+
+
+def test_the_closing_steps_have_no_mosaic_or_flip(split):
+    closing = batches(split, 4, **STILL | {"mosaic": 1, "flip": "safe", "closing": 0.5})
+    still = batches(split, 4, **STILL)
+    assert [same(a, b) for a, b in zip(closing, still, strict=True)] == [False, False, True, True]
+
+
+def test_default_colour_jitter_keeps_hues_apart():
+    hues = np.arange(12) / 12
+    image = np.array([[colorsys.hsv_to_rgb(hue, 0.8, 200) for hue in hues]], np.uint8)
+    draws = np.array(np.meshgrid(*[[-1, 1]] * 3), np.float32).reshape(3, 8).T
+    matrices = colour.draw_colour(draws, AugmentSettings(), tf.constant(False))
+    for row in colour.apply_colour(np.repeat(image[None], 8, axis=0), matrices).numpy()[:, 0]:
+        turned = np.array([colorsys.rgb_to_hsv(*pixel / 255)[0] for pixel in row])
+        assert np.abs((turned - hues + 0.5) % 1 - 0.5).max() < 1 / 24

@@ -1,0 +1,69 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, TINY_CFG, read_json, run_command
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("make_tfrecords --data_dir=gone", "gone: no such folder"),
+        ("make_tfrecords --data_dir=empty", "empty: no .xml files"),
+        ("train --data=gone --run_dir=run", "gone: no such folder"),
+        ("train --data=empty --run_dir=run", "empty: this is not a records folder"),
+        ("train --data=records --run_dir=run --model=bad.cfg", "bad.cfg:7: filters=eight"),
+        ("train --data=records --run_dir=run --model=net.cfg --weights=short.weights", "short.weights: .* 100 bytes"),
+        ("train --data=records --run_dir=net.cfg", "net.cfg: File exists"),
+        ("train --data=records --run_dir=run --sede=1", "Did you mean --seed"),
+        ("freeze --model=gone", "gone: no such model"),
+        ("freeze --model=empty", "empty: this is not a run folder"),
+        ("freeze --model=net.cfg", "net.cfg: .* --weights"),
+        ("freeze --model=short.weights", "short.weights: weights need their cfg"),
+        ("freeze --model=net.cfg --weights=short.weights", "short.weights: this file has 100 bytes"),
+        ("detect --model=net.cfg --source=gone.jpg", "gone.jpg: no such file"),
+        ("detect --model=net.cfg --source=empty", "empty: no pictures"),
+        ("evaluate --model=net.cfg --weights=gone.weights --data=records", "gone.weights: no such file"),
+        ("evaluate --model=net.cfg --data=records --split=test", "no split 'test'. Choose from: train, val"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(shapes_records, tmp_path, command, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "records").symlink_to(shapes_records)
+    (tmp_path / "net.cfg").write_text(TINY_CFG)
+    (tmp_path / "bad.cfg").write_text(TINY_CFG.replace("filters=8", "filters=eight"))
+    (tmp_path / "short.weights").write_bytes(bytes(100))
+    before = set(tmp_path.iterdir())
+    result = run_command(*command.split(), status=1, cwd=tmp_path)
+    assert re.fullmatch(f"error: .*{message}.*\n", result.stderr)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_the_console_command_has_the_same_verbs():
+    yolotf = Path(sys.executable).with_name("yolotf")
+    assert "--run_dir" in subprocess.run([yolotf, "train", "--help"], capture_output=True, text=True).stdout
+    assert "Did you mean freeze?" in subprocess.run([yolotf, "freez"], capture_output=True, text=True).stderr
+
+
+def test_the_demo_runs_the_main_job(tmp_path):
+    result = run_command("demo", cwd=tmp_path)
+    assert result.stderr == ""
+    assert read_json(tmp_path / "demo/scores.json")["ap50"] >= 0.9
+    assert (
+        len(read_json(tmp_path / "demo/results/detections.json")) == len(list(tmp_path.glob("demo/results/*.jpg"))) > 0
+    )
+
+
+def test_imports_point_one_way():
+    order = ["config", "darknet", "datasets", "metrics", "pipeline", "model", "runs", "inference", "export", "training"]
+    for rank, package in enumerate(order):
+        for path in (ROOT / "yolo" / package).glob("*.py"):
+            modules = [
+                node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
+            ]
+            used = {module.split(".")[1] for module in modules if module.startswith("yolo.")}
+            assert used.isdisjoint(order[rank + 1 :]), path

@@ -1,0 +1,91 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.helpers import TINY_CFG, make_records, write_sample
+from yolo.config.settings import TrainSettings
+from yolo.darknet.weights import write_weights
+from yolo.errors import YoloError
+from yolo.training.anchors import cluster_sizes
+from yolo.training.plan import choose_input_size, choose_mosaic_share, plan_run
+from yolo.training.survey import Survey
+
+
+def survey(size_wh, extent):
+    return Survey(np.array([size_wh]), np.zeros(1, int), np.full((1, 2), extent), np.zeros(1, int))
+
+
+def plan(records, **settings):
+    return plan_run(TrainSettings(data=records, run_dir="unused", **settings))
+
+
+def test_the_input_follows_the_pictures_shape_and_the_objects_size():
+    assert choose_input_size(survey((640, 480), 0.3)) == (256, 192)
+    assert choose_input_size(survey((480, 640), 0.3)) == (192, 256)
+    assert choose_input_size(survey((2000, 2000), 0.005)) == (640, 640)
+    assert choose_input_size(survey((128, 128), 0.3)) == (128, 128)
+
+
+def test_large_objects_get_fewer_mosaics():
+    assert choose_mosaic_share(survey((640, 480), 0.7)) < 0.5 < choose_mosaic_share(survey((640, 480), 0.1))
+
+
+def test_anchors_find_the_clusters_and_cope_with_one_box():
+    sizes = np.repeat([[100, 50], [10, 10], [20, 60]], 50, axis=0) * np.random.default_rng(0).uniform(
+        0.95, 1.05, (150, 2)
+    )
+    np.testing.assert_allclose(cluster_sizes(sizes, np.zeros(150, int), 3), [[10, 10], [20, 60], [100, 50]], rtol=0.03)
+    np.testing.assert_allclose(cluster_sizes(np.array([[9, 7]]), np.zeros(1, int), 2), [[9, 7], [9, 7]])
+
+
+def test_a_users_cfg_keeps_its_size_and_anchors_unless_they_miss(shapes_records, tmp_path):
+    cfg = tmp_path / "net.cfg"
+    cfg.write_text(TINY_CFG)
+    network = plan(shapes_records, model=cfg).network
+    assert (network.size_wh, network.classes, network.heads[0].anchors_wh) == ((64, 48), 4, [(8, 8), (24, 20)])
+    assert plan(shapes_records, model=cfg, image_size=(1024, 768)).has_fitted_anchors
+    assert not plan(shapes_records, model=cfg, image_size=(1024, 768), anchors="keep").has_fitted_anchors
+
+
+def test_what_the_user_sets_stays(shapes_records):
+    chosen = plan(shapes_records, epochs=3, batch_size=7, learning_rate=0.123, image_size=(96, 64))
+    assert (chosen.steps, chosen.batch_size, chosen.learning_rate, chosen.network.size_wh) == (86, 7, 0.123, (96, 64))
+    assert plan_run(chosen.settings).settings == chosen.settings
+    with pytest.raises(YoloError, match=r"an input of 100x100 does not fit .* multiples of 32"):
+        plan(shapes_records, image_size=(100, 100))
+
+
+def test_validation_never_defaults_to_trained_pictures_and_test_picks_no_model(tmp_path):
+    lists = tmp_path / "data/ImageSets/Main"
+    lists.mkdir(parents=True)
+    for name, ids in {"train": "a", "val": "b", "trainval": "a\nb", "test": "c"}.items():
+        write_sample(tmp_path / "data", ids[-1])
+        (lists / f"{name}.txt").write_text(ids)
+    records = make_records(tmp_path / "data", tmp_path / "out")
+    plans = (
+        plan(records),
+        plan(records, train_split="trainval"),
+        plan(records, train_split="trainval", val_split="test"),
+    )
+    assert [(item.val.name, item.picks_best) for item in plans] == [("val", True), ("test", False), ("test", True)]
+    with pytest.raises(YoloError, match="there is no split 'dev'"):
+        plan(records, val_split="dev")
+
+
+def test_given_weights_load_but_for_the_last_layers_of_other_classes(shapes_records, tmp_path):
+    (tmp_path / "net.cfg").write_text(TINY_CFG)
+    network = plan(shapes_records, model=tmp_path / "net.cfg").network.with_classes(7)
+    write_weights(
+        tmp_path / "a.weights", network, {name: np.full(shape, 0.5) for name, shape in network.array_shapes().items()}
+    )
+    started = plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / "a.weights")
+    assert {name for name, array in started.initial_weights.items() if (array != 0.5).any()} == {
+        "layer_3/kernel",
+        "layer_3/bias",
+    }
+    assert "it has 7 classes" in started.start
+
+
+def test_records_can_be_moved(shapes_records, tmp_path):
+    assert plan(shutil.copytree(shapes_records, tmp_path / "moved")).train.images == 200

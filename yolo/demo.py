@@ -1,0 +1,52 @@
+"""`yolotf demo`: the main job from end to end, with the real commands, on pictures drawn for the purpose."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+
+from yolo import detect, evaluate, freeze, make_tfrecords, train
+from yolo.config.command import run_command
+from yolo.config.settings import DemoSettings
+from yolo.datasets.drawn import draw_voc_folder
+from yolo.errors import YoloError
+from yolo.files import read_json, write_text
+
+logger = logging.getLogger("yolo.demo")
+
+SPLIT_SIZES = {"train": 600, "val": 60, "test": 100}
+STEPS = 700
+_MARKER = ".yolotf-demo"
+
+
+def run_demo(settings: DemoSettings) -> None:
+    folder = settings.output_dir
+    data, records, run, export, results = (folder / name for name in ("data", "tfrecords", "run", "export", "results"))
+    if data.exists() and not (folder / _MARKER).exists():
+        raise YoloError(f"{data}: the demo would draw its pictures over this. Choose another --output_dir.")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / _MARKER, "")
+    logger.info(f"Drawing {sum(SPLIT_SIZES.values())} labelled pictures in {data}.")
+    draw_voc_folder(data, SPLIT_SIZES)
+
+    frozen, unseen = export / "model.pb", data / "JPEGImages" / "test"
+    scores = folder / "scores.json"
+    commands = [
+        (make_tfrecords, [f"--data_dir={data}", f"--output_dir={records}"]),
+        (train, [f"--data={records}", f"--run_dir={run}", f"--steps={STEPS}"]),
+        (freeze, [f"--model={run}", f"--output_dir={export}"]),
+        (detect, [f"--model={frozen}", f"--source={unseen}", f"--output_dir={results}"]),
+        (evaluate, [f"--model={frozen}", f"--data={records}", "--split=test", f"--output={scores}"]),
+    ]
+    for command, arguments in commands:
+        logger.info(f"\n$ yolotf {command.__name__.removeprefix('yolo.')} {shlex.join(arguments)}")
+        command.main(arguments)
+    ap50 = read_json(scores, "the scores")["ap50"]
+    logger.info(f"\nAP50 {ap50:.3f} on {SPLIT_SIZES['test']} pictures that were not trained on. See them in {results}.")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("yolotf demo", DemoSettings, run_demo, arguments)
+
+
+if __name__ == "__main__":
+    main()
