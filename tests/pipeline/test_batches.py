@@ -66,6 +66,7 @@ def same(first, second):
         STILL | {"stretch": 0.5},
         STILL | {"shift": 0.5},
         STILL | {"flip": "on"},
+        STILL | {"flip": "on", "shift": 0.5},
         STILL | {"hue": 0.05, "saturation": 0.3, "brightness": 0.25},
         STILL | {"mosaic": 1},
         {},

@@ -40,10 +40,13 @@ def draw_placement(
     decoded_wh = tf.math.ceil(sizes_wh)
     window_low = tf.clip_by_value(tf.round((low - origin) / placed * sizes_wh), 0.0, decoded_wh - 1)
     window_high = tf.clip_by_value(tf.round((high - origin) / placed * sizes_wh), window_low + 1, decoded_wh)
+    mirrored = (flip > 0) & ~is_closing & (augment.flip != "off")
+    # The rectangle is mirrored with its pixels, so that a cropped side still lies on the input's border.
+    corner = tf.where(mirrored & [True, False], canvas - high, low)
     return Placement(
         window_xywh=tf.cast(tf.concat([window_low, window_high - window_low], axis=1), tf.int32),
-        target_xywh=tf.cast(tf.concat([low, high - low], axis=1), tf.int32),
-        mirrored=(flip[:, 0] > 0) & ~is_closing & (augment.flip != "off"),
+        target_xywh=tf.cast(tf.concat([corner, high - low], axis=1), tf.int32),
+        mirrored=mirrored[:, 0],
     )
 
 
