@@ -20,7 +20,7 @@ def measure(records: str, size: int, cache: bool, batch_size: int, batches: int)
         batch_size=batch_size,
         steps=2 * (WARMUP_BATCHES + batches),  # The stream is still working ahead when the clock stops.
         cache=cache,
-        augment=AugmentSettings(mosaic=1.0, scale=0.5, closing=0.0),  # As much as the peer does.
+        augment=AugmentSettings(mosaic=1.0, scale=0.5, flip=True, closing=0.0),  # As much as the peer does.
     )
     return {"rate": images_per_cpu_second(iter(planned_batches(plan_run(settings))), batch_size, batches)}
 

@@ -14,10 +14,10 @@ REQUIRED = ["--data=records", "--run_dir=run"]
 
 
 def test_flags_become_typed_settings():
-    flags = ["--image_size=320x256", "--learning_rate", "1e-3", "--augment.flip=off", "--nocache", "--xla"]
+    flags = ["--image_size=320x256", "--learning_rate", "1e-3", "--augment.flip", "--nocache", "--xla"]
     settings = parse_flags(TrainSettings, REQUIRED + flags)
     assert settings.image_size == (320, 256)
-    assert (settings.learning_rate, settings.augment.flip, settings.cache, settings.xla) == (0.001, "off", False, True)
+    assert (settings.learning_rate, settings.augment.flip, settings.cache, settings.xla) == (0.001, True, False, True)
     assert parse_flags(FreezeSettings, ["--model=m", "--formats=darknet, pb"]).formats == ("darknet", "pb")
 
 

@@ -21,7 +21,7 @@ def encode(network, boxes_px, pictures=None, labels=None, batch_size=1):
     count = len(boxes_px)
     boxes = tf.constant(np.reshape(boxes_px, (-1, 4)) / (network.size_wh * 2), tf.float32)
     pictures, labels = (tf.constant([0] * count if v is None else v, tf.int32) for v in (pictures, labels))
-    return encode_targets(network, batch_size, pictures, boxes, labels, tf.ones([count], tf.bool))
+    return encode_targets(network, batch_size, pictures, boxes, labels)
 
 
 def assigned(targets, picture=0):
@@ -30,15 +30,15 @@ def assigned(targets, picture=0):
 
 
 def test_a_box_takes_its_cell_and_the_nearer_neighbours_on_anchors_that_fit(network):
-    # The centre is at cell (2.25, 1.75); 4x4 is within reach of the small anchor only.
-    (targets,) = encode(network, [[16, 12, 20, 16]], pictures=[1], batch_size=2)
+    # The centre is at cell (2.25, 1.75); 6x6 is within reach of the small anchor only.
+    (targets,) = encode(network, [[15, 11, 21, 17]], pictures=[1], batch_size=2)
     assert assigned(targets, 0) == set()
     assert assigned(targets, 1) == {(2, 1, 0), (1, 1, 0), (2, 2, 0)}
 
 
 def test_no_neighbour_is_asked_for_what_it_cannot_reach(network):
     assert assigned(encode(network, [[0, 0, 4, 4]])[0]) == {(0, 0, 0)}
-    assert assigned(encode(network.edited({4: {"scale_x_y": 1}}), [[16, 12, 20, 16]])[0]) == {(2, 1, 0)}
+    assert assigned(encode(network.edited({4: {"scale_x_y": 1}}), [[15, 11, 21, 17]])[0]) == {(2, 1, 0)}
 
 
 def test_a_box_that_fits_no_anchor_still_gets_its_best(network):
@@ -46,7 +46,7 @@ def test_a_box_that_fits_no_anchor_still_gets_its_best(network):
 
 
 def test_the_nearer_box_wins_a_slot(network):
-    (targets,) = encode(network, [[16, 12, 20, 16], [10, 10, 14, 14]], labels=[0, 1])
+    (targets,) = encode(network, [[15, 11, 21, 17], [10, 10, 14, 14]], labels=[0, 1])
     assert targets.labels[0][targets.slots[0] == (1 * 8 + 1) * 2].numpy().tolist() == [1]
 
 
@@ -69,7 +69,7 @@ def test_complete_iou_by_hand_and_against_the_metrics():
 
 
 def test_an_empty_picture_costs_only_objectness(network):
-    value = loss.detection_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), tf.ones([2]))
+    value = loss.detection_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0)
     assert float(value) == pytest.approx(loss.OBJECTNESS_GAIN * 96 * math.log(2))
 
 

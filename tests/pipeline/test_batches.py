@@ -23,7 +23,7 @@ PICTURES = [
     (643, 517, "png"),
     (120, 90, "png"),
 ]
-STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0, "flip": "off", "hue": 0, "saturation": 0, "brightness": 0}
+STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0, "flip": False, "hue": 0, "saturation": 0, "brightness": 0}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,12 @@ def split(tmp_path_factory):
 
 def batches(split, steps=6, batch_size=8, first_step=0, seed=0, cached=False, letterbox=False, **augment):
     plan = BatchPlan(
-        batch_size, INPUT_WH, letterbox, AugmentSettings(**{"mosaic": 1, "closing": 0} | augment), seed, steps
+        batch_size,
+        INPUT_WH,
+        letterbox,
+        AugmentSettings(**{"mosaic": 1, "flip": True, "closing": 0} | augment),
+        seed,
+        steps,
     )
     reader = (source.MemorySource if cached else source.DiskSource)(split, INPUT_WH)
     return list(training_batches(reader, plan, lambda boxes: boxes, first_step).as_numpy_iterator())
@@ -65,8 +70,8 @@ def same(first, second):
         STILL | {"scale": 0.6},
         STILL | {"stretch": 0.5},
         STILL | {"shift": 0.5},
-        STILL | {"flip": "on"},
-        STILL | {"flip": "on", "shift": 0.5},
+        STILL | {"flip": True},
+        STILL | {"flip": True, "shift": 0.5},
         STILL | {"hue": 0.05, "saturation": 0.3, "brightness": 0.25},
         STILL | {"mosaic": 1},
         {},
@@ -102,7 +107,7 @@ def test_boxes_cover_their_objects(split, options):
 
 def test_each_augmentation_does_something(split):
     still = batches(split, 1, **STILL)
-    for name, value in {"mosaic": 1, "scale": 0.3, "stretch": 0.3, "shift": 0.2, "flip": "on"}.items():
+    for name, value in {"mosaic": 1, "scale": 0.3, "stretch": 0.3, "shift": 0.2, "flip": True}.items():
         assert not same(batches(split, 1, **STILL | {name: value})[0][1].boxes, still[0][1].boxes), name
     assert not same(batches(split, 1, **STILL | {"hue": 0.1})[0][0], still[0][0])
 
@@ -125,16 +130,13 @@ def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch):
     assert stream[:26] != stream[26:]
 
 
-def test_mirrored_pictures_do_not_teach_classes(split):
-    (_, still), (_, safe), (_, on) = (batches(split, 1, **STILL | {"flip": flip})[0] for flip in ("off", "safe", "on"))
-    is_mirrored = np.abs(safe.boxes - still.boxes).max(axis=1) > 0.01
-    assert 0 < is_mirrored.sum() < len(is_mirrored)
-    assert safe.teaches_class.tolist() == (~is_mirrored).tolist()
-    assert on.teaches_class.all()
+def test_nothing_is_mirrored_unless_asked_for(split):
+    defaults = STILL | {"flip": AugmentSettings().flip}
+    assert same(batches(split, 2, **defaults), batches(split, 2, **STILL))
 
 
 def test_the_closing_steps_have_no_mosaic_or_flip(split):
-    closing = batches(split, 4, **STILL | {"mosaic": 1, "flip": "safe", "closing": 0.5})
+    closing = batches(split, 4, **STILL | {"mosaic": 1, "flip": True, "closing": 0.5})
     still = batches(split, 4, **STILL)
     assert [same(a, b) for a, b in zip(closing, still, strict=True)] == [False, False, True, True]
 

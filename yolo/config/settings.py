@@ -91,8 +91,8 @@ class AugmentSettings(Settings):
     """Change the aspect ratio by up to this much."""
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """Move by up to this share of the input."""
-    flip: Literal["safe", "on", "off"] = "safe"
-    """Mirror half of the pictures. safe: mirrored ones teach where objects are, but not their class."""
+    flip: bool = False
+    """Mirror half of the pictures. Turn it on only if a mirror changes no object's class."""
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.015
     """Turn hues by up to this share of the colour circle."""
     saturation: Share = 0.3

@@ -30,8 +30,7 @@ def complete_iou(boxes: tf.Tensor, truths: tf.Tensor) -> tuple[tf.Tensor, tf.Ten
 
 
 def count_positives(targets: Sequence[HeadTargets]) -> tf.Tensor:
-    """float32 [2]: how many slots are taught a box, and how many a class."""
-    return tf.add_n([tf.reduce_sum(tf.stack([head.used, head.teaches_class]), axis=[1, 2]) for head in targets])
+    return tf.add_n([tf.reduce_sum(head.used) for head in targets])
 
 
 def detection_loss(
@@ -43,7 +42,7 @@ def detection_loss(
         network: The network.
         logits: From a training pass of `forward`.
         targets: For the same pictures.
-        positives: float32 [2], what to divide by: `count_positives` of the whole batch, over all devices.
+        positives: What to divide by: `count_positives` of the whole batch, over all devices.
     """
     picked, boxes, all_slots = [], [], []
     for head, output, head_targets in zip(network.heads, logits, targets, strict=True):
@@ -66,6 +65,5 @@ def detection_loss(
     # and 0 elsewhere.
     objectness_loss = tf.add_n(all_slots) - tf.reduce_sum(joined.used * tf.stop_gradient(iou) * objectness[:, :, 0])
     class_terms = tf.nn.softplus(classes) - tf.one_hot(joined.labels, network.classes) * classes
-    class_loss = tf.reduce_sum(joined.teaches_class[:, :, None] * class_terms)
-    per_box, per_class = tf.unstack(1 / positives)
-    return (BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss) * per_box + CLASS_GAIN * class_loss * per_class
+    class_loss = tf.reduce_sum(joined.used[:, :, None] * class_terms)
+    return (BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss + CLASS_GAIN * class_loss) / positives

@@ -8,7 +8,7 @@ import tensorflow as tf
 from yolo.darknet.layers import Yolo
 from yolo.darknet.network import Network
 
-MAX_ANCHOR_RATIO = 4.0  # A new_coords head cannot draw a box larger than four times its anchor.
+MAX_ANCHOR_RATIO = 2.0  # At the usual 4, anchors that fit badly draw loose duplicates of small objects.
 SHORTEST_LIST = 16
 
 
@@ -19,16 +19,10 @@ class HeadTargets(NamedTuple):
     boxes: tf.Tensor  # float32 [B, T, 4]: x1, y1, x2, y2 as fractions of the input.
     labels: tf.Tensor  # int32 [B, T]
     used: tf.Tensor  # float32 [B, T]: 1, or 0 in the padding.
-    teaches_class: tf.Tensor  # float32 [B, T]: likewise, and 0 for a box whose class is in doubt.
 
 
 def encode_targets(
-    network: Network,
-    batch_size: int,
-    pictures: tf.Tensor,
-    boxes: tf.Tensor,
-    labels: tf.Tensor,
-    teaches_class: tf.Tensor,
+    network: Network, batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
 ) -> tuple[HeadTargets, ...]:
     """Targets for each head from a batch's K boxes, where `pictures` [K] says which picture each is in.
 
@@ -54,14 +48,13 @@ def encode_targets(
     # Padding points at an extra, harmless box.
     padding = tf.stack([0, 0, tf.shape(boxes)[0]])
     boxes = tf.concat([boxes, [[0.0, 0.0, 1.0, 1.0]]], axis=0)
-    labels, teaches_class = tf.pad(labels, [[0, 1]]), tf.pad(tf.cast(teaches_class, tf.float32), [[0, 1]])
+    labels = tf.pad(labels, [[0, 1]])
     targets = []
     for rows in lists:
         dense = tf.ensure_shape(rows.to_tensor(padding, shape=[batch_size, length, 3]), [batch_size, None, 3])
         _, slots, truths = tf.unstack(dense, axis=2)
         used = tf.cast(truths != padding[2], tf.float32)
-        own_boxes, own_labels, teaches = (tf.gather(values, truths) for values in (boxes, labels, teaches_class))
-        targets.append(HeadTargets(slots, own_boxes, own_labels, used, teaches))
+        targets.append(HeadTargets(slots, tf.gather(boxes, truths), tf.gather(labels, truths), used))
     return tuple(targets)
 
 

@@ -21,7 +21,6 @@ class Boxes(NamedTuple):
     pictures: tf.Tensor  # int32 [K]: which picture each is in.
     boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the input.
     labels: tf.Tensor  # int32 [K], from 0.
-    teaches_class: tf.Tensor  # bool [K]
 
 
 @dataclass(frozen=True)
@@ -80,6 +79,4 @@ def _augment(source: DiskSource, plan: BatchPlan, step: tf.Tensor, elements: tf.
 
     boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
     kept, pictures, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
-    # A mirrored left arrow is still an object, but nothing says that it is still of its class.
-    in_doubt = tf.gather(placed.mirrored, tf.gather(labelled.pictures, kept)) & (augment.flip == "safe")
-    return images, Boxes(pictures, boxes / (input_wh * 2), tf.gather(labelled.labels, kept), ~in_doubt)
+    return images, Boxes(pictures, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))

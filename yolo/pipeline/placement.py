@@ -40,7 +40,7 @@ def draw_placement(
     decoded_wh = tf.math.ceil(sizes_wh)
     window_low = tf.clip_by_value(tf.round((low - origin) / placed * sizes_wh), 0.0, decoded_wh - 1)
     window_high = tf.clip_by_value(tf.round((high - origin) / placed * sizes_wh), window_low + 1, decoded_wh)
-    mirrored = (flip > 0) & ~is_closing & (augment.flip != "off")
+    mirrored = (flip > 0) & ~is_closing & augment.flip
     # The rectangle is mirrored with its pixels, so that a cropped side still lies on the input's border.
     corner = tf.where(mirrored & [True, False], canvas - high, low)
     return Placement(

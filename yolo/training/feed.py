@@ -13,7 +13,7 @@ from yolo.training.plan import Plan
 
 class Targets(NamedTuple):
     heads: tuple[HeadTargets, ...]
-    positives: tf.Tensor  # float32 [B, 2]: the whole batch's counts in every row, so that any share of it has them.
+    positives: tf.Tensor  # float32 [B]: the whole batch's count for every picture, so that any share has it.
 
 
 def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
@@ -23,7 +23,7 @@ def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
     def encode(boxes: Boxes) -> Targets:
         heads = encode_targets(network, batch_size, *boxes)
         # The floor keeps a batch that is nearly all background from shouting down the others.
-        return Targets(heads, tf.tile(tf.maximum(count_positives(heads), batch_size)[None], [batch_size, 1]))
+        return Targets(heads, tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size)))
 
     batch_plan = BatchPlan(batch_size, network.size_wh, network.letterbox, settings.augment, settings.seed, plan.steps)
     with tf.device("CPU:0"):
