@@ -30,12 +30,16 @@ def require_folder(path: Path, what: str) -> Path:
     return path
 
 
+def shipped_configs() -> dict[str, Path]:
+    return {file.name: Path(str(file)) for file in resources.files("yolo.configs").iterdir()}
+
+
 def find_config(name: PathArg, suffix: str) -> Path:
     """The file at `name`, or else the shipped .cfg or .flags file of that name."""
     path = Path(name)
     if path.is_file():
         return path
-    shipped = {file.name: Path(str(file)) for file in resources.files("yolo.configs").iterdir()}
+    shipped = shipped_configs()
     names = sorted(key for key in shipped if key.endswith(suffix))
     wanted = path.name.removesuffix(suffix) + suffix
     if wanted in names and path.parent in (Path(), Path("configs")):

@@ -12,7 +12,7 @@ from yolo.config.settings import DEFAULT_NETWORK, ImageSize, TrainSettings
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays
 from yolo.datasets.records import Records, Split, open_records
-from yolo.files import find_config
+from yolo.files import find_config, shipped_configs
 from yolo.training.anchors import anchor_recall, fit_anchors
 from yolo.training.initial_weights import fresh_weights, given_weights
 from yolo.training.survey import Survey, survey_split
@@ -20,9 +20,10 @@ from yolo.training.survey import Survey, survey_split
 logger = logging.getLogger(__name__)
 
 SIZE_STEP = 32
-SMALL_OBJECT_PIXELS = 13  # What the small objects of each class should measure in the input.
+SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure in the input.
 SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
-MIN_IMAGES_SEEN = 14_000
+SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
+SHORTEST_RUN_IMAGES = (12_000, 20_000)  # ...within this range.
 EPOCHS = 40
 PEAK_RATES = {"muon": 0.01, "adamw": 0.005, "sgd": 0.02}
 CACHE_SHARE = 0.25
@@ -53,9 +54,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     network = read_network(find_config(settings.model, ".cfg"), len(train.classes))
     survey = survey_split(train)
 
-    is_default = (
-        network.path == find_config(DEFAULT_NETWORK, ".cfg") and settings.model.name == settings.model.as_posix()
-    )
+    is_default = network.path.samefile(shipped_configs()[DEFAULT_NETWORK])
     size = settings.image_size or (choose_input_size(survey) if is_default else ImageSize(*network.size_wh))
     network = network.with_size(size)
     boxes_wh = survey.boxes_in_input(size, network.letterbox)
@@ -70,7 +69,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         weights, start = fresh_weights(network, settings.seed), "from scratch"
 
     batch_size = settings.batch_size or choose_batch_size(train.images)
-    images_seen = settings.epochs * train.images if settings.epochs else choose_images_seen(train.images)
+    images_seen = settings.epochs * train.images if settings.epochs else choose_images_seen(train.images, size)
     steps = settings.steps or math.ceil(images_seen / batch_size)
     learning_rate = settings.learning_rate or choose_learning_rate(settings, steps)
     mosaic = choose_mosaic_share(survey) if settings.augment.mosaic is None else settings.augment.mosaic
@@ -137,12 +136,13 @@ def _choose_splits(records: Records, settings: TrainSettings) -> tuple[Split, Sp
 def choose_input_size(survey: Survey) -> ImageSize:
     """The pictures' usual shape, just large enough for the small objects of most classes."""
     extents = np.sqrt(survey.boxes_wh.prod(axis=1))
-    small = np.quantile([np.quantile(extents[survey.labels == label], 0.1) for label in np.unique(survey.labels)], 0.1)
+    per_class = [np.quantile(extents[survey.labels == label], 0.1) for label in np.unique(survey.labels)]
+    small = np.quantile(per_class, 0.1, method="lower")
     source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
     # Enlarging shows nothing new, so small pictures grow only for the sake of small objects.
     side = np.clip(SMALL_OBJECT_PIXELS / small, min(SIDE_RANGE[0], max(source_side, 96)), SIDE_RANGE[1])
     aspect = np.clip(np.median(survey.sizes_wh[:, 0] / survey.sizes_wh[:, 1]), 1 / 8, 8)
-    return ImageSize(*(SIZE_STEP * max(2, round(side * aspect**power / SIZE_STEP)) for power in (0.5, -0.5)))
+    return ImageSize(*(SIZE_STEP * max(2, math.ceil(side * aspect**power / SIZE_STEP - 0.25)) for power in (0.5, -0.5)))
 
 
 def choose_batch_size(images: int) -> int:
@@ -150,8 +150,9 @@ def choose_batch_size(images: int) -> int:
     return 8 if images < 2000 else 16 if images < 10_000 else 32
 
 
-def choose_images_seen(images: int) -> int:
-    return max(MIN_IMAGES_SEEN, EPOCHS * images)
+def choose_images_seen(images: int, size: ImageSize) -> int:
+    shortest = np.clip(SHORTEST_RUN_PIXELS // (size.width * size.height), *SHORTEST_RUN_IMAGES)
+    return max(int(shortest) // 1000 * 1000, EPOCHS * images)
 
 
 def choose_learning_rate(settings: TrainSettings, steps: int) -> float:
