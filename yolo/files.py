@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from importlib import resources
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,7 +30,10 @@ def require_folder(path: Path, what: str) -> Path:
 
 
 def shipped_configs() -> dict[str, Path]:
-    return {file.name: Path(str(file)) for file in resources.files("yolo.configs").iterdir()}
+    """They lie inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {file.name: file for file in folder.iterdir()}
 
 
 def find_config(name: PathArg, suffix: str) -> Path:

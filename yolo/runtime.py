@@ -5,10 +5,19 @@ import platform
 import sys
 from pathlib import Path
 
+import psutil
+
 
 def cpu_count() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def available_memory() -> int:
+    """Free bytes. In a container the system's figure is the host's, so its own limit counts too."""
+    limits = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
+    words = [path.read_text().strip() for path in limits if path.is_file()]
+    return min([psutil.virtual_memory().available, *(int(word) for word in words if word.isdecimal())])
 
 
 def start_tensorflow() -> None:

@@ -111,6 +111,18 @@ def test_years_of_a_devkit_keep_their_own_ids_and_pictures(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("layout", ["{kind}/{video}", "{video}/{kind}", "{video}"])
+def test_frames_of_different_videos_keep_their_own_pictures(tmp_path, layout):
+    sizes = [(100 + video, 80) for video in range(3)]
+    for video, size in enumerate(sizes):
+        images, labels = (tmp_path / "data" / layout.format(kind=kind, video=video) for kind in ("images", "labels"))
+        write_sample(images, "frame", size=size)
+        labels.mkdir(parents=True, exist_ok=True)
+        (images / "frame.xml").rename(labels / "frame.xml")
+    split = open_records(make_records(tmp_path / "data", tmp_path / "out", val_share=0)).split("train")
+    assert sorted(record.size_wh for record in split) == sizes
+
+
 def test_folders_give_splits(tmp_path):
     for folder in ("train", "valid", "test"):
         write_sample(tmp_path / "data" / folder, "a")

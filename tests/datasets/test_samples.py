@@ -8,8 +8,9 @@ from PIL import Image
 
 from tests.helpers import make_records, voc_xml, write_sample
 from yolo.config.settings import RecordsSettings
-from yolo.datasets.images import decode_image
+from yolo.datasets.images import check_image, decode_image, reencode
 from yolo.datasets.layout import Pair
+from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import open_records
 from yolo.datasets.samples import check_pair
 
@@ -97,6 +98,25 @@ def test_damaged_xml_gives_sound_boxes_or_problems(check):
 def test_every_picture_is_decoded(check, tmp_path, damage):
     (tmp_path / "a.jpg").write_bytes(damage((tmp_path / "a.jpg").read_bytes()))
     assert check(voc_xml([CAT])) == (None, ["bad_image"])
+
+
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG"])
+def test_whatever_passes_the_check_decodes_quietly_in_tensorflow(image_format, capfd):
+    draw, sound, outcomes = random.Random(0), io.BytesIO(), set()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)).save(sound, image_format)
+    for _ in range(300):
+        data = bytearray(sound.getvalue())
+        start = len(data) - draw.randrange(draw.choice([40, len(data) // 2]))
+        data[start : start + draw.randrange(30)] = draw.randbytes(draw.randrange(30))
+        try:
+            facts = check_image(bytes(data))
+        except UnusableError:
+            outcomes.add("skipped")
+            continue
+        outcomes.add("copied" if facts.copy_as else "repaired")
+        assert tf.io.decode_jpeg(bytes(data) if facts.copy_as else reencode(bytes(data))[0], 3).shape == (40, 50, 3)
+    assert outcomes == {"skipped", "copied", "repaired"}
+    assert capfd.readouterr().err == ""
 
 
 def marked_picture():

@@ -26,7 +26,8 @@ OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
 @pytest.fixture(scope="module")
 def pictures(shapes_folder):
     return [
-        cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in sorted((shapes_folder / "JPEGImages/val").iterdir())[:3]
+        cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
+        for path in sorted((shapes_folder / "JPEGImages/val").iterdir())[1:4]
     ]
 
 

@@ -76,7 +76,7 @@ def test_an_empty_picture_costs_only_objectness(network):
 @pytest.mark.parametrize("new_coords", [0, 1])
 def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
     network = network.edited({4: {"new_coords": new_coords}})
-    truths = np.array([[5, 4, 35, 26], [40, 30, 50, 41]])
+    truths = np.array([[6, 4, 36, 26], [40, 30, 50, 41]])
     targets, logits = encode(network, truths, labels=[1, 0]), tf.Variable(tf.zeros([1, 6, 8, 14]))
 
     @tf.function

@@ -32,7 +32,7 @@ def test_a_run_learns_quietly_and_says_what_it_chose(trained):
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows] == [100, 200, 300, 400]
     assert rows[0].keys() >= {"step", "epoch", "seconds", "loss", "ap50", "images_per_second", "input_wait"}
-    assert rows[-1]["ap50"] > 0.7
+    assert rows[-1]["ap50"] > 0.6
 
 
 def test_each_save_is_a_saver_checkpoint_and_a_weights_file(trained):

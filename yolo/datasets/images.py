@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image
 
 from yolo.datasets.problems import UnusableError
@@ -32,6 +33,7 @@ class ImageFacts(NamedTuple):
     size_wh: tuple[int, int]  # As stored, before any EXIF turn.
     orientation: int  # The EXIF tag; 1 when it is absent or invalid.
     copy_as: str | None  # "jpeg" or "png" if TensorFlow can use the bytes as they are.
+    damage: str | None  # What is wrong with a file that can still be decoded.
 
 
 def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Path]:
@@ -83,17 +85,27 @@ def _orientation(image: Image.Image) -> int:
 def check_image(data: bytes) -> ImageFacts:
     """Decodes the whole picture to prove that it is sound."""
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
-        size_wh, mode, is_jpeg = image.size, image.mode, image.format in ("JPEG", "MPO")
+        copy_as, damage = None, None
+        try:
+            copy_as = _strict_check(data, image)
+        except (ValueError, SyntaxError, OSError) as error:
+            damage = str(error)
+        if copy_as != "jpeg":
+            image.load()
+        orientation = _orientation(image)
+        return ImageFacts(image.size, orientation, copy_as if orientation == 1 else None, damage)
+
+
+def _strict_check(data: bytes, image: Image.Image) -> str | None:
+    """The format under which TensorFlow can use the bytes. Pillow forgives damage that would end a training run."""
+    if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
         # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.
-        image.draft("L", (1, 1))
-        image.load()
-        orientation, copy_as = _orientation(image), None
-        # TensorFlow refuses a JPEG that lacks only its end marker.
-        if is_jpeg and mode in ("RGB", "L") and b"\xff\xd9" in data[-65536:]:
-            copy_as = "jpeg"
-        elif image.format == "PNG" and not mode.startswith("I") and data.endswith(b"IEND\xaeB`\x82"):
-            copy_as = "png"
-        return ImageFacts(size_wh, orientation, copy_as if orientation == 1 else None)
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+        return "jpeg"
+    if image.format == "PNG" and not image.mode.startswith("I"):
+        Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+        return "png" if b"IEND\xaeB`\x82" in data else None
+    return None
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:

@@ -62,22 +62,42 @@ def _closeness(xml: Path, image: Path) -> tuple[int, int, bool]:
     return leading, _shared_start(ours[::-1], theirs[::-1]), xml.stem == image.stem
 
 
-def _closest(xml: Path, images: list[Path]) -> list[Path]:
-    if len(images) < 2:
-        return images
-    beside = [image for image in images if image.parent == xml.parent]
-    ranks = {image: _closeness(xml, image) for image in beside or images}
-    best = max(ranks.values())
-    return [image for image, rank in ranks.items() if rank == best]
+def _neighbourhoods(file: Path) -> list[tuple[str, ...]]:
+    """Keys that a picture may share with its XML: the folder, the folder above it, the folder's name, or nothing."""
+    parts = file.parts
+    return [("in", *parts[:-1]), ("under", *parts[:-2]), ("named", *parts[-2:-1]), ()]
 
 
-def _find_image(xml: Path, by_stem: dict[str, list[Path]]) -> Path:
+class _Pictures:
+    """Pictures by stem. Frames of many videos share their stems, so those are also indexed by where they lie."""
+
+    def __init__(self, images: list[Path]) -> None:
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._nearby: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for image in images:
+            self._by_stem[image.stem.casefold()].append(image)
+        for stem, namesakes in self._by_stem.items():
+            for image in namesakes if len(namesakes) > 1 else []:
+                for key in _neighbourhoods(image):
+                    self._nearby[stem, *key].append(image)
+
+    def closest(self, xml: Path, stem: str) -> list[Path]:
+        images = self._by_stem.get(stem.casefold(), [])
+        if len(images) < 2:
+            return images
+        images = next(filter(None, (self._nearby.get((stem.casefold(), *key)) for key in _neighbourhoods(xml))))
+        ranks = {image: _closeness(xml, image) for image in images}
+        best = max(ranks.values())
+        return [image for image, rank in ranks.items() if rank == best]
+
+
+def _find_image(xml: Path, pictures: _Pictures) -> Path:
     """Goes by the XML's own name first, since <filename> is often stale."""
-    found = _closest(xml, by_stem.get(xml.stem.casefold(), []))
+    found = pictures.closest(xml, xml.stem)
     if len(found) != 1:
         named = read_voc(xml).image_names
         for stem in (stem for name in [xml.stem, *named] for stem in (name, name.rpartition(".")[0])):
-            found = found or _closest(xml, by_stem.get(stem.casefold(), []))
+            found = found or pictures.closest(xml, stem)
         found = [image for image in found if image.name in named] or found
     if not found:
         raise UnusableError("missing_image", "no picture has its name or its <filename>. Skipped.")
@@ -87,14 +107,12 @@ def _find_image(xml: Path, by_stem: dict[str, list[Path]]) -> Path:
 
 
 def _pair(xmls: list[Path], images: list[Path]) -> tuple[list[Pair], list[Problem]]:
-    by_stem: dict[str, list[Path]] = defaultdict(list)
-    for image in images:
-        by_stem[image.stem.casefold()].append(image)
+    pictures = _Pictures(images)
     claims: dict[Path, list[Path]] = defaultdict(list)
     problems = []
     for xml in xmls:
         try:
-            claims[_find_image(xml, by_stem)].append(xml)
+            claims[_find_image(xml, pictures)].append(xml)
         except UnusableError as error:
             problems.append(Problem(str(xml), error.kind, str(error)))
 

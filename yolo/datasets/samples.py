@@ -42,7 +42,10 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
         sample = Sample(pair, digest, len(data), image.copy_as, _upright_size(image), objects)
     except UnusableError as error:
         faults.append((error.kind, str(error)))
-    return sample, [Problem(str(pair.xml), kind, message) for kind, message in faults]
+    problems = [Problem(str(pair.xml), kind, message) for kind, message in faults]
+    if sample and image.damage:
+        problems.append(Problem(str(pair.image), "repaired_image", f"{image.damage}. Encoded again; look at it."))
+    return sample, problems
 
 
 def _upright_size(image: ImageFacts) -> tuple[int, int]:

@@ -45,11 +45,13 @@ def _number(text: str | None) -> float:
 
 
 def _parse(path: Path) -> etree._Element:
-    if path.stat().st_size > MAX_XML_BYTES:
-        raise UnusableError("bad_xml", f"larger than the limit of {MAX_XML_BYTES >> 20} MB. Skipped.")
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
     try:
+        if path.stat().st_size > MAX_XML_BYTES:
+            raise UnusableError("bad_xml", f"larger than the limit of {MAX_XML_BYTES >> 20} MB. Skipped.")
         root = etree.fromstring(path.read_bytes().lstrip(), parser)
+    except OSError as error:
+        raise UnusableError("bad_xml", f"cannot be read ({error.strerror}). Skipped.") from None
     except etree.XMLSyntaxError as error:
         advice = "Skipped; mend the XML and save it as UTF-8."
         raise UnusableError("bad_xml", f"{str(error.msg).strip()}. {advice}") from None

@@ -59,4 +59,4 @@ def read_checkpoint(prefix: Path, names: Iterable[str]) -> dict[str, np.ndarray]
             reader = tf.compat.v1.train.NewCheckpointReader(os.fspath(folder / prefix.name))
             return {name: reader.get_tensor(name) for name in names}
         except (tf.errors.OpError, IndexError, ValueError):
-            raise YoloError(f"{prefix}: this checkpoint is damaged or of another network. Use another step.") from None
+            raise YoloError(f"{prefix}: this checkpoint is damaged. Remove its files to use an earlier one.") from None

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from yolo.config.settings import DEFAULT_NETWORK, ImageSize, TrainSettings
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays
 from yolo.datasets.records import Records, Split, open_records
 from yolo.files import find_config, shipped_configs
+from yolo.runtime import available_memory
 from yolo.training.anchors import anchor_recall, fit_anchors
 from yolo.training.initial_weights import fresh_weights, given_weights
 from yolo.training.survey import Survey, survey_split
@@ -78,7 +78,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     gap = max(steps / 10, 50, 6 * val.images / batch_size if val else 0)
     unit = settings.save_every_steps or 50
     validate_every_steps = settings.validate_every_steps or unit * max(1, round(gap / unit))
-    room = psutil.virtual_memory().available * CACHE_SHARE
+    room = available_memory() * CACHE_SHARE
     chosen = {
         "train_split": train.name,
         "image_size": size,

@@ -108,6 +108,7 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
         changes.insert(0, "the training records differ")
     if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
         changes.append("the network differs")
+    # One .weights file alone is a first save that was cut short.
     if not run.checkpoint_steps() and len(run.saved_steps()) > 1:
         changes.append("its checkpoints are gone")
     if changes:

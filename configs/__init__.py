@@ -1,1 +1,0 @@
-"""The shipped networks (.cfg) and recipes (.flags)."""
