@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 RESULTS_FILE = "detections.json"
 AHEAD = 8
+MAX_KEPT_PIXELS = 4_000_000  # Larger pictures are decoded again for drawing, since dozens wait their turn at once.
 _SIGNATURE = "yolotf"  # In a drawn picture's EXIF, so that only our own are ever replaced.
 _KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 
@@ -40,7 +41,7 @@ class _Job(NamedTuple):
 
 class _Loaded(NamedTuple):
     job: _Job
-    image: Image.Image | None  # Kept only to be drawn on.
+    image: Image.Image | None  # To be drawn on.
 
 
 def detect_files(settings: DetectSettings) -> None:
@@ -106,14 +107,16 @@ def _load_all(jobs: list[_Job], detector: "Detector") -> Iterator[tuple[_Loaded,
                 raise YoloError(f"{job.source}: {error}. Give a sound picture.") from None
             logger.warning(f"{job.source}: {error}. Skipped.")
             return None
-        return _Loaded(job, image if job.drawn else None), detector.prepare(image)
+        is_kept = job.drawn and image.width * image.height <= MAX_KEPT_PIXELS
+        return _Loaded(job, image if is_kept else None), detector.prepare(image)
 
     return filter(None, map_ahead(load, jobs, AHEAD))
 
 
 def _draw(result: tuple[_Loaded, Detections]) -> tuple[_Job, Detections]:
     (job, image), detections = result
-    if image and job.drawn:
+    if job.drawn:
+        image = image or decode_image(read_image_bytes(job.source))
         draw_detections(image, detections)
         exif = Image.Exif()
         exif[ExifTags.Base.Software] = _SIGNATURE
