@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+
 
 def cpu_count() -> int:
     """The cores that this process may use."""
@@ -20,13 +22,18 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *(int(word) for word in words if word.isdecimal())])
 
 
-def start_tensorflow() -> None:
+def uses_onednn() -> bool:
+    """oneDNN is faster on batches, but with AVX2 a hundred times slower on a batch of one (TensorFlow 2.22)."""
+    return os.environ.get(_ONEDNN) == "1"
+
+
+def start_tensorflow(onednn: bool = True) -> None:
     """Call before importing a module that imports TensorFlow. Variables set by the user win."""
     if "tensorflow" in sys.modules:
         return
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on AVX2 processors, where it is also the faster choice.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+        os.environ.setdefault(_ONEDNN, str(int(onednn)))
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return

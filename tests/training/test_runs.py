@@ -62,7 +62,14 @@ def test_a_finished_run_is_never_overwritten(trained):
     run, _ = trained
     before = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
     assert "already taken all" in run_command("train", f"--flagfile={run / 'settings.flags'}").stdout
-    changed = run_command("train", f"--flagfile={run / 'settings.flags'}", "--seed=5", status=1)
+    changed = run_command(
+        "train",
+        f"--flagfile={run / 'settings.flags'}",
+        "--seed=5",
+        f"--weights={run / 'binaries/model-300.weights'}",
+        status=1,
+    )
+    assert "it started from other --weights" in changed.stderr
     assert "--seed was 0 and is now 5" in changed.stderr
     assert {file: file.read_bytes() for file in before} == before
 

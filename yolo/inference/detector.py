@@ -47,7 +47,7 @@ class Detector:
         self.image_size = image_size
         self._engine = engine
         self._letterbox = letterbox
-        self._batch_size = max(1, BATCH_PIXELS // (image_size[0] * image_size[1]))
+        self._batch_size = max(2, BATCH_PIXELS // (image_size[0] * image_size[1]))
 
     def detect(
         self, images: ImageArg | Iterable[ImageArg], score_threshold: float = 0.25, iou_threshold: float = 0.45

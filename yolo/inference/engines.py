@@ -1,7 +1,7 @@
 """What runs a model: one engine for each kind of file."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -10,22 +10,29 @@ from google.protobuf.message import DecodeError
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.errors import YoloError
-from yolo.model.forward import Parameters, fold_batch_norm
+from yolo.model.forward import fold_batch_norm
 from yolo.model.graph import predict
+from yolo.runtime import uses_onednn
 
 
-class Engine(Protocol):
+class Engine(ABC):
     def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         """The outputs of `yolo.model.graph.predict` for float32 RGB [N, H, W, 3] in 0..1."""
+        if len(batch) == 1 and uses_onednn() and not tf.config.get_visible_devices("GPU"):
+            # There, a lone picture is far slower than two.
+            return {name: output[:1] for name, output in self._run(batch.repeat(2, axis=0)).items()}
+        return self._run(batch)
+
+    @abstractmethod
+    def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]: ...
 
 
-class NetworkEngine:
+class NetworkEngine(Engine):
     """A Darknet network. Its weights can be replaced without tracing it again."""
 
     def __init__(self, network: Network, arrays: Arrays) -> None:
         self._network = network
-        self._folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays).items()}
-        folded: Parameters = self._folded
+        self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays).items()}
         signature = [tf.TensorSpec([None, *network.image])]
         self._predict = tf.function(lambda images: predict(network, folded, images), signature, autograph=False)
 
@@ -33,11 +40,11 @@ class NetworkEngine:
         for name, array in fold_batch_norm(self._network, arrays).items():
             self._folded[name].assign(array)
 
-    def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+    def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self._predict(batch).items()}
 
 
-class FrozenGraphEngine:
+class FrozenGraphEngine(Engine):
     """A model.pb, run as TensorFlow's C++ API would run it."""
 
     def __init__(self, path: Path) -> None:
@@ -51,5 +58,5 @@ class FrozenGraphEngine:
             raise YoloError(f"{path}: this is damaged, or was not made by yolotf. Freeze the model again.") from None
         self._session = tf.compat.v1.Session(graph=graph)
 
-    def __call__(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+    def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
         return self._session.run(self._outputs, {self._input: batch})

@@ -21,6 +21,7 @@ class RunInfo(BaseModel):
 
     format_version: int = FORMAT_VERSION
     records_sha256: str  # Of the training split.
+    weights_sha256: str | None  # Of the file that it started from.
     picks_best: bool  # Whether the validation scores may choose a model. If not, the best is the last.
 
 

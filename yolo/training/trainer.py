@@ -23,7 +23,7 @@ from yolo.training.plan import Plan, describe_plan, plan_run
 
 logger = logging.getLogger(__name__)
 
-# Settings that may change when a run resumes. The data and the network are compared by content, not by path.
+# Settings that may change when a run resumes. Files are compared by content, not by path.
 _FREE_SETTINGS = {"data", "run_dir", "model", "weights", "keep", "cache", "xla", "cpu_devices"}
 _FREE_SETTINGS |= {"save_every_steps", "validate_every_steps"}
 
@@ -37,7 +37,7 @@ def train(settings: TrainSettings) -> RunFolder:
             logger.info(f"{run.path} has already taken all its {plan.steps:,} steps. A new run needs a new --run_dir.")
         else:
             logger.info(f"Training in {run.path}:\n{describe_plan(plan)}")
-            start_tensorflow()
+            start_tensorflow(onednn=plan.batch_size > (settings.cpu_devices or 1))  # See uses_onednn.
             from yolo.training.loop import Loop
 
             loop = Loop(plan, run)
@@ -81,7 +81,12 @@ def _stop_signals() -> Iterator[Callable[[], bool]]:
 
 def _start_or_resume(plan: Plan, run: RunFolder) -> None:
     content = repr((plan.train.classes, [shard.sha256 for shard in plan.train.shards]))
-    info = RunInfo(records_sha256=hashlib.sha256(content.encode()).hexdigest(), picks_best=plan.picks_best)
+    weights = plan.settings.weights
+    info = RunInfo(
+        records_sha256=hashlib.sha256(content.encode()).hexdigest(),
+        weights_sha256=hashlib.sha256(weights.read_bytes()).hexdigest() if weights else None,
+        picks_best=plan.picks_best,
+    )
     if not run.info_file.exists():
         for path in (run.cfg, run.labels, run.settings, run.metrics_file, run.backup, run.binaries):
             if path.exists():
@@ -106,6 +111,8 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     ]
     if run.info().records_sha256 != info.records_sha256:
         changes.insert(0, "the training records differ")
+    if run.info().weights_sha256 != info.weights_sha256:
+        changes.append("it started from other --weights")
     if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
         changes.append("the network differs")
     # One .weights file alone is a first save that was cut short.
