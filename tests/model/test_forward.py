@@ -20,13 +20,15 @@ from yolo.training.initial_weights import fresh_weights
 def write_seeded_weights(network, path, seed):
     """The recipe by which the reference outputs' weights were drawn."""
     random, parts = np.random.RandomState(seed), []
-    for layer, following in zip(network.layers, network.layers[1:], strict=False):
+    names = [layer.section.name for layer in network.layers]
+    for layer, preceding, following in zip(network.layers, ["", *names], names[1:], strict=False):
         for role, shape in layer.array_shapes().items():
             centre, spread = {"scale": (1, 0.2), "variance": (1, 0.5)}.get(role, (0, 0.2))
-            if role == "kernel":
+            if role in ("kernel", "matrix", "kernels"):
                 gain = {"leaky": 1.3, "mish": 1.4, "swish": 1.5}.get(layer.activation, 1)
-                gain *= 0.2 if following.section.name == "shortcut" else 1
-                spread = gain * math.sqrt(3 / math.prod(shape[:-1]))
+                gain *= 0.2 if following == "shortcut" else 1
+                gain *= 1.5 if preceding == "scale_channels" else 1
+                spread = gain * math.sqrt(3 / (math.prod(shape[:-1]) if role == "kernel" else shape[-1]))
             parts.append((centre + spread * random.uniform(-1, 1, math.prod(shape))).astype("<f4").tobytes())
     path.write_bytes(struct.pack("<iiiQ", 0, 2, 0, 0) + b"".join(parts))
 
@@ -36,7 +38,8 @@ def centre_size(boxes):
 
 
 SMALL = ["yolo-fastest-1.1", "yolo-fastest-1.1-xl", "yolov3-tiny", "yolov4-tiny", "yolov7-tiny", "yolov3-tiny-prn"]
-LARGE = ["yolov3", "yolov3-spp", "yolov4", "yolov4-csp"]
+SMALL += ["yolov1-tiny", "yolov2-tiny-voc", "yolov2-voc", "enet-coco", "Gaussian_yolov3_BDD"]
+LARGE = ["yolov1", "yolov3", "yolov3-spp", "yolov4", "yolov4-csp", "yolov4-sam-mish-csp-reorg-bfm"]
 
 
 @pytest.mark.parametrize("name", SMALL + [pytest.param(name, marks=pytest.mark.slow) for name in LARGE])

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tests.helpers import TINY_CFG, network_from
 from yolo.metrics.boxes import pairwise_iou
 from yolo.model import loss
+from yolo.model.heads import decode
 from yolo.model.targets import encode_targets
-from yolo.model.yolo_head import decode
 
 
 @pytest.fixture

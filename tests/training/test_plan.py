@@ -1,4 +1,5 @@
 import shutil
+import struct
 
 import numpy as np
 import pytest
@@ -89,3 +90,15 @@ def test_given_weights_load_but_for_the_last_layers_of_other_classes(shapes_reco
 
 def test_records_can_be_moved(shapes_records, tmp_path):
     assert plan(shutil.copytree(shapes_records, tmp_path / "moved")).train.images == 200
+
+
+def test_a_backbone_file_fills_the_leading_layers(shapes_records, tmp_path):
+    (tmp_path / "net.cfg").write_text(TINY_CFG)
+    data = struct.pack("<iiiQ", 0, 2, 0, 0) + np.full(4 * 8 + 8 * 27, 0.5, "<f4").tobytes()
+    for name in ("net.conv.2", "net.conv.3", "net.weights"):
+        (tmp_path / name).write_bytes(data)
+    arrays = plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / "net.conv.2").initial_weights
+    assert {name.split("/")[0] for name, array in arrays.items() if (array == 0.5).all()} == {"layer_0"}
+    for name in ("net.conv.3", "net.weights"):
+        with pytest.raises(YoloError, match="It ends at layer 2"):
+            plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / name)

@@ -1,104 +1,41 @@
-"""Typed Darknet layers, each with its inputs, output shape and stored arrays."""
+"""The layers of a network's body."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
-from yolo.darknet.cfg import Section
+from yolo.darknet.layer import Layer, Place, Shape
 
-IMAGE = -1  # The layer number that stands for the network's input.
 BATCH_NORM_EPSILON = 1e-5
-ACTIVATIONS = ("linear", "leaky", "logistic", "relu", "relu6", "mish", "swish")
-
-
-class Shape(NamedTuple):
-    height: int
-    width: int
-    channels: int
-
-    def __str__(self) -> str:
-        return f"{self.width}x{self.height}x{self.channels}"
+ACTIVATIONS = (
+    *("linear", "leaky", "logistic", "relu", "relu6", "mish", "swish", "revleaky", "relie", "loggy", "tanh"),
+    *("hardtan", "elu", "selu", "ramp", "lhtan", "plse", "stair", "gelu", "hard_mish"),
+)
+_STATISTICS = ("scale", "mean", "variance")
+_LOADING_KEYS = dict.fromkeys(["dontload", "dontloadscales", "numload"], "0")
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a section stands in its network: what a layer needs to resolve references and shapes."""
-
-    section: Section
-    image: Shape
-    earlier: Sequence["Layer"]
-
-    @property
-    def previous(self) -> int:
-        return len(self.earlier) - 1
-
-    def shape_of(self, index: int) -> Shape:
-        return self.image if index == IMAGE else self.earlier[index].shape
-
-    @property
-    def input(self) -> Shape:
-        return self.shape_of(self.previous)
-
-    def references(self, key: str) -> list[int]:
-        """The layer numbers that `key` lists. Negative ones count back from this layer."""
-        own = len(self.earlier)
-        indices = [value + own if value < 0 else value for value in self.section.integers(key)]
-        for index in indices:
-            if not 0 <= index < own:
-                raise self.section.error(f"layer {own} cannot read layer {index}. Name an earlier one.", key)
-            if isinstance(self.earlier[index], Yolo):
-                raise self.section.error(f"layer {index} is a head. Name a layer before it.", key)
-        return indices
-
-    def require_same_size(self, indices: Sequence[int], key: str) -> None:
-        if len({self.shape_of(index)[:2] for index in indices}) > 1:
-            sizes = ", ".join(f"layer {index} is {self.shape_of(index)}" for index in indices)
-            advice = "Check the layer numbers, and that the input's sides are multiples of 32."
-            raise self.section.error(f"the sizes differ ({sizes}). {advice}", key)
-
-    def common(self, shape: Shape, inputs: Sequence[int] | None = None) -> dict[str, Any]:
-        if min(shape) < 1:
-            raise self.section.error(f"its {self.input} input is too small. Use a larger width and height.")
-        index = len(self.earlier)
-        return {"index": index, "section": self.section, "inputs": tuple(inputs or [self.previous]), "shape": shape}
+class Activated(Layer):
+    activation: str
 
 
 @dataclass(frozen=True)
-class Layer:
-    index: int
-    section: Section
-    inputs: tuple[int, ...]
-    shape: Shape
-
-    KEYS: ClassVar[str] = ""  # The keys that this kind of layer reads or may ignore.
-    UNSUPPORTED: ClassVar[dict[str, str]] = {}  # Keys that would change the output, with their harmless value.
-
-    @classmethod
-    def parse(cls, place: Place) -> Self:
-        raise NotImplementedError
-
-    @property
-    def name(self) -> str:
-        return f"layer_{self.index}"
-
-    def array_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The arrays that the layer stores, by role, in the order of a .weights file and in TensorFlow's layout."""
-        return {}
-
-
-@dataclass(frozen=True)
-class Convolution(Layer):
+class Convolution(Activated):
     input_channels: int
     size: int
     stride: int
     padding: int  # Pixels on each side.
     groups: int
+    dilation: int
     batch_normalize: bool
-    activation: str
+    owner: str  # The name of the layer whose arrays it uses: its own, unless it has share_index.
 
-    KEYS = "filters size stride pad padding groups batch_normalize activation"
-    UNSUPPORTED: ClassVar = {"dilation": "1", "stride_x": "", "stride_y": "", "share_index": ""} | dict.fromkeys(
-        ["antialiasing", "xnor", "binary", "bin_output", "flipped", "dontload", "dontloadscales", "numload"], "0"
+    KEYS = "filters size stride pad padding groups dilation share_index batch_normalize activation"
+    UNSUPPORTED: ClassVar = (
+        {"stride_x": "", "stride_y": ""}
+        | _LOADING_KEYS
+        | dict.fromkeys(["antialiasing", "xnor", "binary", "bin_output", "flipped"], "0")
     )
 
     @classmethod
@@ -108,6 +45,84 @@ class Convolution(Layer):
         if channels % groups or filters % groups:
             raise section.error(f"this must divide the {channels} input channels and {filters} filters.", "groups")
         padding = size // 2 if section.switch("pad") else section.integer("padding", 0, least=0)
+        dilation = section.integer("dilation", 1) if size > 1 else 1
+        if dilation > 1 and (2 * padding != size - 1 or stride > 1):
+            raise section.error("this needs an odd size, pad=1 and stride=1.", "dilation")
+        height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
+        layer = cls(
+            **place.common(Shape(height, width, filters)),
+            input_channels=channels,
+            size=size,
+            stride=stride,
+            padding=padding * dilation,
+            groups=groups,
+            dilation=dilation,
+            owner=f"layer_{len(place.earlier)}",
+            batch_normalize=section.switch("batch_normalize"),
+            activation=section.word("activation", "logistic", ACTIVATIONS),
+        )
+        if "share_index" not in section.values:
+            return layer
+        source = place.earlier[place.references("share_index")[0]]
+        if not isinstance(source, Convolution) or source.array_shapes() != layer.array_shapes():
+            raise section.error(
+                "this must name a convolution of the same shape that has its own weights.", "share_index"
+            )
+        return replace(layer, owner=source.name)
+
+    def array_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The kernel has TensorFlow's layout: y, x, channels, filters."""
+        if self.owner != self.name:
+            return {}
+        filters = self.shape.channels
+        vectors = ("bias", *_STATISTICS) if self.batch_normalize else ("bias",)
+        kernel = (self.size, self.size, self.input_channels // self.groups, filters)
+        return {**dict.fromkeys(vectors, (filters,)), "kernel": kernel}
+
+
+@dataclass(frozen=True)
+class Connected(Activated):
+    input_count: int
+    batch_normalize: bool
+
+    KEYS = "output batch_normalize activation"
+    UNSUPPORTED: ClassVar = _LOADING_KEYS
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        return cls(
+            **place.common(Shape(1, 1, place.section.integer("output", 1))),
+            input_count=math.prod(place.input),
+            batch_normalize=place.section.switch("batch_normalize"),
+            activation=place.section.word("activation", "logistic", ACTIVATIONS),
+        )
+
+    def array_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The matrix's columns follow the input in the order channel, y, x."""
+        outputs = self.shape.channels
+        statistics = dict.fromkeys(_STATISTICS if self.batch_normalize else (), (outputs,))
+        return {"bias": (outputs,), "matrix": (outputs, self.input_count), **statistics}
+
+
+@dataclass(frozen=True)
+class Local(Activated):
+    """A convolution with other weights at each position."""
+
+    input_channels: int
+    size: int
+    stride: int
+    padding: int  # Pixels on each side.
+
+    KEYS = "filters size stride pad activation"
+    UNSUPPORTED: ClassVar = _LOADING_KEYS
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        section, (height, width, channels) = place.section, place.input
+        filters, size, stride = (section.integer(key, 1) for key in ("filters", "size", "stride"))
+        padding = section.integer("pad", 0, least=0)
+        if padding and 2 * padding != size - 1:
+            raise section.error(f"here it counts pixels, and must be 0 or half of an odd size, not size={size}.", "pad")
         height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
         return cls(
             **place.common(Shape(height, width, filters)),
@@ -115,16 +130,23 @@ class Convolution(Layer):
             size=size,
             stride=stride,
             padding=padding,
-            groups=groups,
-            batch_normalize=section.switch("batch_normalize"),
             activation=section.word("activation", "logistic", ACTIVATIONS),
         )
 
     def array_shapes(self) -> dict[str, tuple[int, ...]]:
-        filters = self.shape.channels
-        vectors = ("bias", "scale", "mean", "variance") if self.batch_normalize else ("bias",)
-        kernel = (self.size, self.size, self.input_channels // self.groups, filters)
-        return {**dict.fromkeys(vectors, (filters,)), "kernel": kernel}
+        """Each kernel's entries are in the order channel, y, x."""
+        height, width, filters = self.shape
+        return {
+            "bias": (filters, height, width),
+            "kernels": (height * width, filters, self.input_channels * self.size**2),
+        }
+
+
+@dataclass(frozen=True)
+class AveragePool(Layer):
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        return cls(**place.common(Shape(1, 1, place.input.channels)))
 
 
 @dataclass(frozen=True)
@@ -168,9 +190,7 @@ class Route(Layer):
 
 
 @dataclass(frozen=True)
-class Shortcut(Layer):
-    activation: str
-
+class Shortcut(Activated):
     KEYS = "from activation"
     UNSUPPORTED: ClassVar = {"weights_type": "none", "alpha": "1", "beta": "1"}
 
@@ -180,6 +200,62 @@ class Shortcut(Layer):
         place.require_same_size(sources, "from")
         activation = place.section.word("activation", "linear", ACTIVATIONS)
         return cls(**place.common(place.input, sources), activation=activation)
+
+
+@dataclass(frozen=True)
+class Gate(Activated):
+    """[sam] and [scale_channels]: the previous layer's output multiplies that of an earlier one."""
+
+    KEYS = "from activation scale_wh"
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        section, source = place.section, place.references("from")[0]
+        needed = shape = place.shape_of(source)
+        if section.name == "scale_channels":
+            needed = shape._replace(channels=1) if section.switch("scale_wh") else Shape(1, 1, shape.channels)
+        if place.input != needed:
+            raise section.error(f"the layer before must give {needed}, but gives {place.input}.", "from")
+        activation = section.word("activation", "linear", ACTIVATIONS)
+        return cls(**place.common(shape, [place.previous, source]), activation=activation)
+
+
+@dataclass(frozen=True)
+class Reorg(Layer):
+    """[reorg3d] is space-to-depth. [reorg], of YOLOv2, has the same shapes and another permutation."""
+
+    stride: int
+    is_space_to_depth: bool
+
+    KEYS = "stride"
+    UNSUPPORTED: ClassVar = {"reverse": "0", "flatten": "0", "extra": "0"}
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        stride, (height, width, channels) = place.section.integer("stride", 1), place.input
+        is_space_to_depth = place.section.name == "reorg3d"
+        if height % stride or width % stride or (channels % stride**2 and not is_space_to_depth):
+            raise place.section.error(f"this does not divide its {place.input} input. Change the size.", "stride")
+        shape = Shape(height // stride, width // stride, channels * stride**2)
+        return cls(**place.common(shape), stride=stride, is_space_to_depth=is_space_to_depth)
+
+
+@dataclass(frozen=True)
+class Crop(Layer):
+    """The first layer of the 2015 networks: a centre crop that also takes 0..1 to -1..1."""
+
+    rescales: bool
+
+    KEYS = "crop_height crop_width noadjust flip angle saturation exposure shift"
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        height, width = (place.section.integer(key, 1) for key in ("crop_height", "crop_width"))
+        if height > place.input.height or width > place.input.width:
+            raise place.section.error(f"the crop is larger than its {place.input} input. Use a larger input.")
+        return cls(
+            **place.common(Shape(height, width, place.input.channels)), rescales=not place.section.switch("noadjust")
+        )
 
 
 @dataclass(frozen=True)
@@ -207,64 +283,3 @@ class Dropout(Layer):
         if not 0 <= probability < 1:
             raise place.section.error("this should be at least 0 and below 1.", "probability")
         return cls(**place.common(place.input), probability=probability)
-
-
-@dataclass(frozen=True)
-class Yolo(Layer):
-    """The head of YOLOv3 and later. Its input holds x, y, w, h, objectness and classes for each of its anchors."""
-
-    classes: int
-    all_anchors_wh: tuple[tuple[float, float], ...]  # Input pixels, for all heads.
-    mask: tuple[int, ...]
-    scale_x_y: float
-    new_coords: bool
-
-    KEYS = (
-        "classes num mask anchors scale_x_y new_coords jitter random resize max ignore_thresh truth_thresh iou_thresh "
-        "iou_thresh_kind iou_loss iou_normalizer obj_normalizer cls_normalizer delta_normalizer uc_normalizer "
-        "objectness_smooth label_smooth_eps focal_loss counters_per_class max_delta nms_kind beta_nms thresh"
-    )
-
-    @classmethod
-    def parse(cls, place: Place) -> Self:
-        section = place.section
-        classes, count, sides = section.integer("classes", 20), section.integer("num", 1), section.numbers("anchors")
-        if len(sides) < 2 * count or min(sides) <= 0:
-            raise section.error(f"num={count} needs {count} pairs of positive width and height.", "anchors")
-        mask = section.integers("mask") if "mask" in section.values else list(range(count))
-        if not all(0 <= anchor < count for anchor in mask):
-            raise section.error(f"with num={count}, the anchors are numbered 0 to {count - 1}.", "mask")
-        scale_x_y = section.number("scale_x_y", 1.0)
-        if scale_x_y <= 0:
-            raise section.error("this should be above 0.", "scale_x_y")
-        return cls(
-            **place.common(place.input),
-            classes=classes,
-            all_anchors_wh=tuple((sides[2 * anchor], sides[2 * anchor + 1]) for anchor in range(count)),
-            mask=tuple(mask),
-            scale_x_y=scale_x_y,
-            new_coords=section.switch("new_coords"),
-        )
-
-    @property
-    def anchors_wh(self) -> list[tuple[float, float]]:
-        return [self.all_anchors_wh[anchor] for anchor in self.mask]
-
-    @property
-    def slots(self) -> int:
-        """How many boxes the head predicts, ordered by row, column and anchor."""
-        return self.shape.height * self.shape.width * len(self.mask)
-
-    def channels_for(self, classes: int) -> int:
-        return len(self.mask) * (5 + classes)
-
-
-LAYER_TYPES: dict[str, type[Layer]] = {
-    "convolutional": Convolution,
-    "maxpool": MaxPool,
-    "route": Route,
-    "shortcut": Shortcut,
-    "upsample": Upsample,
-    "dropout": Dropout,
-    "yolo": Yolo,
-}

@@ -7,17 +7,52 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from yolo.darknet.cfg import Section, format_cfg, read_cfg
-from yolo.darknet.layers import LAYER_TYPES, Convolution, Layer, Place, Shape, Yolo
+from yolo.darknet.heads import Detection, GaussianYolo, Region, Yolo
+from yolo.darknet.layer import Head, Layer, Place, Shape
+from yolo.darknet.layers import (
+    AveragePool,
+    Connected,
+    Convolution,
+    Crop,
+    Dropout,
+    Gate,
+    Local,
+    MaxPool,
+    Reorg,
+    Route,
+    Shortcut,
+    Upsample,
+)
 from yolo.errors import YoloError, did_you_mean
 
 logger = logging.getLogger(__name__)
 
+LAYER_TYPES: dict[str, type[Layer]] = {
+    "convolutional": Convolution,
+    "connected": Connected,
+    "local": Local,
+    "maxpool": MaxPool,
+    "avgpool": AveragePool,
+    "route": Route,
+    "shortcut": Shortcut,
+    "sam": Gate,
+    "scale_channels": Gate,
+    "reorg": Reorg,
+    "reorg3d": Reorg,
+    "crop": Crop,
+    "upsample": Upsample,
+    "dropout": Dropout,
+    "detection": Detection,
+    "region": Region,
+    "yolo": Yolo,
+    "Gaussian_yolo": GaussianYolo,
+}
 MAX_SIDE = 8192
 MAX_LAYERS = 2000
 MAX_FLOATS = 1 << 30  # For all weights together, and for one picture's output of any layer.
 NET_KEYS = (
     "width height channels letter_box batch subdivisions momentum decay learning_rate learning_rate_min burn_in power "
-    "max_batches max_epochs policy steps scales step scale gamma sgdr_cycle sgdr_mult adam B1 B2 eps ema_alpha angle "
+    "max_batches policy steps scales step scale gamma sgdr_cycle sgdr_mult adam B1 B2 eps ema_alpha angle "
     "aspect hue saturation exposure flip blur gaussian_noise mosaic mosaic_bound mixup cutmix resize_step "
     "label_smooth_eps loss_scale use_cuda_graph max_chart_loss min_crop max_crop"
 )
@@ -40,20 +75,32 @@ class Network:
         return self.image.width, self.image.height
 
     @property
-    def heads(self) -> list[Yolo]:
+    def heads(self) -> list[Head]:
+        return [layer for layer in self.layers if isinstance(layer, Head)]
+
+    @property
+    def trained_heads(self) -> list[Yolo]:
+        """The heads, for training, which refuses what it has no recipe for."""
+        for layer in (*self.heads, *self.layers):
+            if isinstance(layer, Detection | Region | GaussianYolo | Connected | Local | Crop):
+                raise layer.section.error("this can be run and exported, but not trained. Use a cfg with [yolo] heads.")
         return [layer for layer in self.layers if isinstance(layer, Yolo)]
 
     @property
     def classes(self) -> int:
         return self.heads[0].classes
 
-    def array_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Every stored array by its checkpoint name, such as layer_3/kernel, in the order of a .weights file."""
-        return {f"{layer.name}/{role}": shape for layer in self.layers for role, shape in layer.array_shapes().items()}
+    def array_shapes(self, layers: int | None = None) -> dict[str, tuple[int, ...]]:
+        """The stored arrays of all or the first layers, in file order, by checkpoint names such as layer_3/kernel."""
+        return {
+            f"{layer.name}/{role}": shape
+            for layer in self.layers[:layers]
+            for role, shape in layer.array_shapes().items()
+        }
 
     @property
     def floats(self) -> int:
-        return sum(map(math.prod, self.array_shapes().values()))
+        return sum(layer.floats for layer in self.layers)
 
     def predictor(self, head: Yolo) -> Convolution:
         """The convolution that feeds a head. Training sizes and initialises it for the classes."""
@@ -81,7 +128,7 @@ class Network:
 
     def with_classes(self, classes: int) -> "Network":
         edits = {head.index: {"classes": classes} for head in self.heads}
-        edits |= {self.predictor(head).index: {"filters": head.channels_for(classes)} for head in self.heads}
+        edits |= {self.predictor(head).index: {"filters": head.channels_for(classes)} for head in self.trained_heads}
         return self.edited(edits)
 
 
@@ -127,23 +174,26 @@ def build_network(net: Section, sections: Sequence[Section], check_heads: bool =
     floats = 0
     for section in sections:
         layer = LAYER_TYPES[section.name].parse(Place(section, image, layers))
-        floats += sum(map(math.prod, layer.array_shapes().values()))
+        floats += layer.floats
         if max(floats, math.prod(layer.shape)) > MAX_FLOATS:
             raise section.error(f"the weights or this output pass the limit of {MAX_FLOATS:,} numbers. Shrink it.")
-        if layers and isinstance(layers[-1], Yolo) and layers[-1].index in layer.inputs:
+        if layers and isinstance(layers[-1], Head) and layers[-1].index in layer.inputs:
             raise section.error("a head's output cannot feed another layer. Put a [route] between them.")
         layers.append(layer)
 
     network = Network(net, image, net.switch("letter_box"), tuple(layers))
     if not network.heads:
-        raise YoloError(f"{net.path}: there is no [yolo] section, so this is not a detector. Is the file complete?")
+        raise YoloError(
+            f"{net.path}: there is no [yolo] or other head, so this is not a detector. Is the file complete?"
+        )
     for head in network.heads if check_heads else []:
         if head.classes != network.classes:
             raise head.section.error(f"the first head has classes={network.classes}. Make them equal.", "classes")
         needed = head.channels_for(head.classes)
         if head.shape.channels != needed:
+            key = "output" if isinstance(head, Detection) else "filters"
             raise head.section.error(
-                f"{len(head.mask)} anchors and {head.classes} classes need filters={needed} in the layer before, "
-                f"which gives {head.shape.channels}. Change filters or classes."
+                f"{head.classes} classes need {key}={needed} in the layer before, "
+                f"which gives {head.shape.channels}. Change {key} or classes."
             )
     return network

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from yolo.darknet.layers import Convolution
+from yolo.darknet.layers import Connected, Convolution
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.files import open_atomic, require_file
@@ -20,16 +20,23 @@ _TO_FILE = (3, 2, 0, 1)
 _FROM_FILE = (2, 3, 1, 0)
 
 
-def _header_bytes(file: BinaryIO) -> int:
-    """The count of images seen grew from 32 to 64 bits in version 0.2."""
-    major, minor = struct.unpack("<ii", file.read(8).ljust(8, b"\0"))
-    return 20 if 10 * major + minor >= 2 and major < 1000 and minor < 1000 else 16
+def _read_header(file: BinaryIO) -> tuple[int, bool]:
+    """The header's length, and whether connected layers are stored as (inputs, outputs).
+
+    Files of 2015 begin with floats, which read as huge versions. The 2016 TensorFlow port wrote four ones or zeros.
+    The count of images seen grew from 32 to 64 bits in version 0.2.
+    """
+    words = struct.unpack("<4i", file.read(16).ljust(16, b"\0"))
+    major, minor = words[:2]
+    if max(major, minor) > 1000 or words in ((0, 0, 0, 0), (1, 1, 1, 1)):
+        return 16, True
+    return 20 if 10 * major + minor >= 2 else 16, False
 
 
 def count_floats(path: Path) -> float:
     """How many numbers a file holds after its header. A fraction shows that it is damaged."""
     with require_file(path, "a Darknet .weights file").open("rb") as file:
-        return (path.stat().st_size - _header_bytes(file)) / 4
+        return (path.stat().st_size - _read_header(file)[0]) / 4
 
 
 def classes_that_fit(network: Network, floats: float) -> int | None:
@@ -37,24 +44,29 @@ def classes_that_fit(network: Network, floats: float) -> int | None:
     per_class = 0
     for head in network.heads:
         feeder = network.layers[head.index - 1]
-        if isinstance(feeder, Convolution):
-            per_class += len(head.mask) * sum(map(math.prod, feeder.array_shapes().values())) // feeder.shape.channels
+        if isinstance(feeder, Convolution | Connected):
+            channels = head.channels_for(1) - head.channels_for(0)
+            per_class += channels * feeder.floats // feeder.shape.channels
     if not per_class:
         return None
     classes = network.classes + (floats - network.floats) / per_class
     return int(classes) if classes.is_integer() and classes >= 1 else None
 
 
-def read_weights(path: Path, network: Network) -> Arrays:
+def read_weights(path: Path, network: Network, layers: int | None = None) -> Arrays:
+    """The arrays of a file that holds the whole network, or exactly its first `layers`."""
     floats = count_floats(path)
-    if floats != network.floats:
+    if floats != sum(layer.floats for layer in network.layers[:layers]):
         raise _size_error(path, network, floats)
     arrays = {}
     with path.open("rb") as file:
-        file.seek(_header_bytes(file))
-        for name, shape in network.array_shapes().items():
-            array = np.fromfile(file, "<f4", math.prod(shape))
-            if len(shape) == 4:
+        header_bytes, is_transposed = _read_header(file)
+        file.seek(header_bytes)
+        for name, shape in network.array_shapes(layers).items():
+            array = np.fromfile(file, "<f4", math.prod(shape)).reshape(shape)
+            if name.endswith("/matrix") and is_transposed:
+                array = np.ascontiguousarray(array.reshape(shape[::-1]).T)
+            if name.endswith("/kernel"):
                 array = np.ascontiguousarray(array.reshape([shape[axis] for axis in _TO_FILE]).transpose(_FROM_FILE))
             if not np.isfinite(array).all() or (name.endswith("/variance") and array.min() < 0):
                 raise YoloError(
@@ -70,7 +82,9 @@ def write_weights(path: Path, network: Network, arrays: Mapping[str, np.ndarray]
         file.write(struct.pack("<iiiQ", 0, 2, 5, images_seen))
         for name, shape in network.array_shapes().items():
             array = arrays[name].reshape(shape)
-            file.write((array.transpose(_TO_FILE) if array.ndim == 4 else array).astype("<f4", copy=False).tobytes())
+            file.write(
+                (array.transpose(_TO_FILE) if name.endswith("/kernel") else array).astype("<f4", copy=False).tobytes()
+            )
 
 
 def _size_error(path: Path, network: Network, floats: float) -> YoloError:
@@ -83,7 +97,7 @@ def _size_error(path: Path, network: Network, floats: float) -> YoloError:
     elif floats > network.floats:
         cause = "It belongs to a larger network. Use the cfg that it was trained with."
     else:
-        ends = np.cumsum([sum(map(math.prod, layer.array_shapes().values())) for layer in network.layers])
+        ends = np.cumsum([layer.floats for layer in network.layers])
         layer = network.layers[int(np.searchsorted(ends, floats, side="right"))]
         cause = (
             f"It ends at layer {layer.index} (line {layer.section.line}), so it is cut off or belongs to a smaller "

@@ -1,36 +1,32 @@
 """The forward pass, written once. Given variables it trains; given folded constants it is the frozen graph."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
 
+from yolo.darknet.layer import IMAGE, Head, Layer
 from yolo.darknet.layers import (
     BATCH_NORM_EPSILON,
-    IMAGE,
+    Activated,
+    AveragePool,
+    Connected,
     Convolution,
+    Crop,
     Dropout,
-    Layer,
+    Gate,
+    Local,
     MaxPool,
+    Reorg,
     Route,
     Shortcut,
     Upsample,
-    Yolo,
 )
 from yolo.darknet.network import Network
+from yolo.model.activations import ACTIVATIONS
 
 Parameters = Mapping[str, Any]  # Arrays, tensors or variables, keyed as in Network.array_shapes.
-
-_ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "linear": lambda x: x,
-    "leaky": lambda x: tf.nn.leaky_relu(x, 0.1),
-    "logistic": tf.sigmoid,
-    "relu": tf.nn.relu,
-    "relu6": tf.nn.relu6,
-    "mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
-    "swish": lambda x: x * tf.sigmoid(x),
-}
 
 
 @dataclass
@@ -50,13 +46,13 @@ def forward(
     Without `training`, the parameters must come from `fold_batch_norm`. With it, a new_coords head gets logits,
     on which its loss is stable, in place of the logistic that the cfg puts before it.
     """
-    logits = {network.predictor(head).index for head in network.heads} if training else set()
+    logits = {network.predictor(head).index for head in network.trained_heads} if training else set()
     outputs = {IMAGE: images}
     for layer in network.layers:
         with tf.name_scope(layer.name):
             output = _apply(layer, [outputs[index] for index in layer.inputs], parameters, training)
-            if isinstance(layer, Convolution | Shortcut) and layer.index not in logits:
-                output = _ACTIVATIONS[layer.activation](output)
+            if isinstance(layer, Activated) and layer.index not in logits:
+                output = ACTIVATIONS[layer.activation](output)
         outputs[layer.index] = output
     return [outputs[head.index] for head in network.heads]
 
@@ -65,16 +61,32 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
     x = inputs[0]
     match layer:
         case Convolution():
-            x = _convolve(layer, x, parameters[f"{layer.name}/kernel"])
-            bias = parameters[f"{layer.name}/bias"]
+            x = _convolve(layer, x, parameters[f"{layer.owner}/kernel"])
+            bias = parameters[f"{layer.owner}/bias"]
             if not (training and layer.batch_normalize):
                 return tf.nn.bias_add(x, bias)
-            scale = parameters[f"{layer.name}/scale"]
+            scale = parameters[f"{layer.owner}/scale"]
             x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
                 x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
             )
-            training.statistics |= {f"{layer.name}/mean": mean, f"{layer.name}/variance": variance}
+            training.statistics |= {f"{layer.owner}/mean": mean, f"{layer.owner}/variance": variance}
             return x
+        case Connected():
+            flat = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [-1, layer.input_count])
+            x = tf.matmul(flat, parameters[f"{layer.name}/matrix"], transpose_b=True)
+            return tf.reshape(tf.nn.bias_add(x, parameters[f"{layer.name}/bias"]), [-1, *layer.shape])
+        case Local():
+            return _local(layer, x, parameters[f"{layer.name}/kernels"], parameters[f"{layer.name}/bias"])
+        case AveragePool():
+            return tf.reduce_mean(x, axis=[1, 2], keepdims=True)
+        case Gate():
+            return x * inputs[1]
+        case Reorg():
+            return _reorg(layer, x)
+        case Crop():
+            top, left = (x.shape[1] - layer.shape.height) // 2, (x.shape[2] - layer.shape.width) // 2
+            x = x[:, top : top + layer.shape.height, left : left + layer.shape.width]
+            return 2 * x - 1 if layer.rescales else x
         case MaxPool():
             return _max_pool(layer, x)
         case Route():
@@ -93,12 +105,20 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
         case Dropout() if training:
             seed = tf.random.experimental.stateless_fold_in(training.seed, layer.index)
             return tf.nn.experimental.stateless_dropout(x, layer.probability, seed)
-        case Dropout() | Yolo():
+        case Dropout() | Head():
             return x
     raise NotImplementedError(type(layer).__name__)
 
 
 def _convolve(layer: Convolution, x: tf.Tensor, kernel: Any) -> tf.Tensor:
+    if layer.dilation > 1:
+        # A dilated convolution is a plain one over each interleaved sub-grid, and only that has a gradient on a CPU.
+        plain = replace(layer, dilation=1, padding=layer.size // 2)
+        rate = [layer.dilation] * 2
+        paddings = [[0, -side % layer.dilation] for side in x.shape[1:3]]
+        x = tf.space_to_batch(x, rate, paddings)
+        x = _convolve(replace(plain, shape=layer.shape._replace(height=x.shape[1], width=x.shape[2])), x, kernel)
+        return tf.batch_to_space(x, rate, paddings)
     x, padding = _pad(x, layer, layer.padding, 0.0)
     strides = [1, layer.stride, layer.stride, 1]
     if layer.groups == 1:
@@ -110,6 +130,28 @@ def _convolve(layer: Convolution, x: tf.Tensor, kernel: Any) -> tf.Tensor:
     # A grouped Conv2D has no gradient on most CPUs.
     parts = zip(tf.split(x, layer.groups, axis=3), tf.split(kernel, layer.groups, axis=3), strict=True)
     return tf.concat([tf.nn.conv2d(part, weights, strides, padding) for part, weights in parts], axis=3)
+
+
+def _local(layer: Local, x: tf.Tensor, kernels: Any, bias: Any) -> tf.Tensor:
+    height, width, _ = layer.shape
+    x = tf.pad(x, [[0, 0], [layer.padding] * 2, [layer.padding] * 2, [0, 0]])
+    patches = tf.image.extract_patches(
+        x, [1, layer.size, layer.size, 1], [1, layer.stride, layer.stride, 1], [1] * 4, "VALID"
+    )
+    # To [positions, N, entries], with the entries in the kernels' order.
+    patches = tf.transpose(tf.reshape(patches, [-1, height * width, layer.size**2, layer.input_channels]), [1, 0, 3, 2])
+    x = tf.matmul(tf.reshape(patches, [height * width, -1, kernels.shape[2]]), kernels, transpose_b=True)
+    return tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, *layer.shape]) + tf.transpose(bias, [1, 2, 0])
+
+
+def _reorg(layer: Reorg, x: tf.Tensor) -> tf.Tensor:
+    if layer.is_space_to_depth:
+        return tf.nn.space_to_depth(x, layer.stride) if layer.stride > 1 else x
+    # Darknet reads its channels-first memory as if the input already had the larger sides.
+    (_, height, width, channels), stride = x.shape, layer.stride
+    x = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [-1, channels // stride**2, height, stride, width, stride])
+    x = tf.reshape(tf.transpose(x, [0, 3, 5, 1, 2, 4]), [-1, layer.shape.channels, *layer.shape[:2]])
+    return tf.transpose(x, [0, 2, 3, 1])
 
 
 def _max_pool(layer: MaxPool, x: tf.Tensor) -> tf.Tensor:
@@ -140,14 +182,13 @@ def _with_channels(x: tf.Tensor, channels: int) -> tf.Tensor:
 
 
 def fold_batch_norm(network: Network, parameters: Parameters) -> dict[str, Any]:
-    """A kernel and a bias for each convolution, with its batch norm inside. Takes arrays or tensors."""
+    """Each layer's weights and bias, with its batch norm inside. Takes arrays or tensors."""
     folded: dict[str, Any] = {}
     for layer in network.layers:
-        if isinstance(layer, Convolution):
-            own = {role: parameters[f"{layer.name}/{role}"] for role in layer.array_shapes()}
-            kernel, bias = own["kernel"], own["bias"]
-            if layer.batch_normalize:
-                gain = own["scale"] / (own["variance"] + BATCH_NORM_EPSILON) ** 0.5
-                kernel, bias = kernel * gain, bias - own["mean"] * gain
-            folded |= {f"{layer.name}/kernel": kernel, f"{layer.name}/bias": bias}
+        own = {role: parameters[f"{layer.name}/{role}"] for role in layer.array_shapes()}
+        if "scale" in own:
+            gain = own.pop("scale") / (own.pop("variance") + BATCH_NORM_EPSILON) ** 0.5
+            own["bias"] = own["bias"] - own.pop("mean") * gain
+            own |= {"kernel": own["kernel"] * gain} if "kernel" in own else {"matrix": own["matrix"] * gain[:, None]}
+        folded |= {f"{layer.name}/{role}": array for role, array in own.items()}
     return folded

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from yolo.darknet.network import Network
 from yolo.model.forward import Parameters, forward
-from yolo.model.yolo_head import decode
+from yolo.model.heads import decode
 
 
 def predict(network: Network, folded: Parameters, images: tf.Tensor) -> dict[str, tf.Tensor]:

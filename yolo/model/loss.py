@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from yolo.darknet.network import Network
+from yolo.model.heads import OBJECTNESS, to_boxes
 from yolo.model.targets import HeadTargets
-from yolo.model.yolo_head import OBJECTNESS, to_boxes
 
 BOX_GAIN = 2.0
 OBJECTNESS_GAIN = 1.0
@@ -45,7 +45,7 @@ def detection_loss(
         positives: What to divide by: `count_positives` of the whole batch, over all devices.
     """
     picked, boxes, all_slots = [], [], []
-    for head, output, head_targets in zip(network.heads, logits, targets, strict=True):
+    for head, output, head_targets in zip(network.trained_heads, logits, targets, strict=True):
         entries = tf.reshape(output, [-1, head.slots, 5 + head.classes])
         all_slots.append(tf.reduce_sum(tf.nn.softplus(entries[:, :, OBJECTNESS])))
         box_entries, rest = tf.split(tf.gather(entries, head_targets.slots, batch_dims=1), [OBJECTNESS, -1], axis=2)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from yolo.darknet.layers import Yolo
+from yolo.darknet.heads import Yolo
 from yolo.darknet.network import Network
 
 MAX_ANCHOR_RATIO = 2.0  # At the usual 4, anchors that fit badly draw loose duplicates of small objects.
@@ -29,7 +29,7 @@ def encode_targets(
     A box goes to every anchor within a ratio of its size, and to its best anchor in any case.
     """
     sizes_wh = (boxes[:, 2:] - boxes[:, :2]) * network.size_wh
-    anchors_wh = tf.constant([anchor for head in network.heads for anchor in head.anchors_wh])
+    anchors_wh = tf.constant([anchor for head in network.trained_heads for anchor in head.anchors_wh])
     ratios = sizes_wh[:, None] / anchors_wh
     misfits = tf.reduce_max(tf.maximum(ratios, 1 / ratios), axis=2)  # [K, anchors]
     fits = misfits <= tf.maximum(tf.reduce_min(misfits, axis=1, keepdims=True), MAX_ANCHOR_RATIO)
@@ -37,7 +37,9 @@ def encode_targets(
 
     picks = [
         _assign(head, head_fits, centres, pictures)
-        for head, head_fits in zip(network.heads, tf.split(fits, [len(h.mask) for h in network.heads], 1), strict=True)
+        for head, head_fits in zip(
+            network.trained_heads, tf.split(fits, [len(h.mask) for h in network.trained_heads], 1), strict=True
+        )
     ]
     lists = [tf.RaggedTensor.from_value_rowids(pick, pick[:, 0], batch_size, validate=False) for pick in picks]
     # One length for all heads, a power of two: XLA then compiles a handful of shapes, and no box meets a cap.

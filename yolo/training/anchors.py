@@ -9,7 +9,7 @@ MAX_RATIO = 4.0
 
 def anchor_recall(network: Network, boxes_wh: np.ndarray) -> float:
     """The share of boxes that are within reach of some anchor."""
-    anchors_wh = np.array([anchor for head in network.heads for anchor in head.anchors_wh])
+    anchors_wh = np.array([anchor for head in network.trained_heads for anchor in head.anchors_wh])
     misfits = np.abs(np.log(boxes_wh[:, None] / anchors_wh)).max(axis=2)
     return float(np.mean(misfits.min(axis=1) < np.log(MAX_RATIO)))
 
@@ -29,7 +29,7 @@ def cluster_sizes(boxes_wh: np.ndarray, labels: np.ndarray, count: int) -> np.nd
 
 def fit_anchors(network: Network, boxes_wh: np.ndarray, labels: np.ndarray) -> Network:
     """The network with new anchors: whole pixels, and the smallest on the finest grid."""
-    heads = sorted(network.heads, key=lambda head: -head.shape.width)
+    heads = sorted(network.trained_heads, key=lambda head: -head.shape.width)
     count = sum(len(head.mask) for head in heads)
     every = max(1, len(labels) // 20_000)
     anchors = ",".join(str(round(side)) for side in cluster_sizes(boxes_wh[::every], labels[::every], count).ravel())

@@ -1,6 +1,7 @@
 """The weights that a run starts from."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ def fresh_weights(network: Network, seed: int) -> Arrays:
         else:
             arrays[name] = np.full(shape, name.endswith(("/scale", "/variance")), np.float32)
     # Heads begin by expecting few objects, of any class alike, so that the first steps are not spent learning that.
-    for head in network.heads:
+    for head in network.trained_heads:
         bias = arrays[f"{network.predictor(head).name}/bias"].reshape(len(head.mask), -1)
         bias[:, 4] = math.log(OBJECTS_PER_HEAD / (head.slots + OBJECTS_PER_HEAD))
         bias[:, 5:] = -math.log(head.classes - 0.99)
@@ -28,12 +29,17 @@ def fresh_weights(network: Network, seed: int) -> Arrays:
 
 
 def given_weights(path: Path, network: Network, seed: int) -> tuple[Arrays, str]:
-    """The weights of a file, with fresh last layers if it has another number of classes; and words that say so."""
+    """The weights of a file, with fresh ones where it has none that fit; and words that say which."""
+    # Only its name tells a backbone, such as darknet53.conv.74, from a file that was cut off.
+    if backbone := re.search(r"\.conv\.(\d+)(\.weights)?$", path.name):
+        layers = int(backbone[1])
+        arrays = fresh_weights(network, seed) | read_weights(path, network, layers)
+        return arrays, f"{path}; the layers from {layers} on start afresh"
     classes = classes_that_fit(network, count_floats(path)) or network.classes
     arrays = read_weights(path, network.with_classes(classes))
     if classes == network.classes:
         return arrays, str(path)
-    predictors = [network.predictor(head) for head in network.heads]
+    predictors = [network.predictor(head) for head in network.trained_heads]
     prefixes = tuple(f"{layer.name}/" for layer in predictors)
     arrays |= {name: array for name, array in fresh_weights(network, seed).items() if name.startswith(prefixes)}
     numbers = ", ".join(str(layer.index) for layer in predictors)

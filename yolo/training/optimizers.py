@@ -79,7 +79,7 @@ def choose_rules(network: Network, optimizer: str) -> dict[str, Rule]:
     trained = [name for name in network.array_shapes() if not name.endswith(("/mean", "/variance"))]
     rules = dict.fromkeys(trained, SGD if optimizer == "sgd" else ADAM)
     if optimizer == "muon":
-        outer = {0, *(network.predictor(head).index for head in network.heads)}
+        outer = {0, *(network.predictor(head).index for head in network.trained_heads)}
         dense = (layer for layer in network.layers if isinstance(layer, Convolution) and layer.groups == 1)
-        rules |= {f"{layer.name}/kernel": MUON for layer in dense if layer.index not in outer}
+        rules |= {f"{layer.name}/kernel": MUON for layer in dense if layer.index not in outer and layer.array_shapes()}
     return rules

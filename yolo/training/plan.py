@@ -180,7 +180,7 @@ def describe_plan(plan: Plan) -> str:
         if plan.val
         else "none"
     )
-    anchors = " ".join(f"{width:g}x{height:g}" for width, height in network.heads[0].all_anchors_wh)
+    anchors = " ".join(f"{width:g}x{height:g}" for width, height in network.trained_heads[0].all_anchors_wh)
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",
         "classes": f"{network.classes}: {', '.join(plan.train.classes[:10])}{', ...' * (network.classes > 10)}",
