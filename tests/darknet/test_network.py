@@ -27,8 +27,9 @@ def test_a_cfg_as_people_save_it_is_the_same_network(tmp_path):
     messy = TINY_CFG.replace("filters=8", "\tfilters = 8  # few, for speed").replace(
         "[maxpool]", "; note\n[max] # pool"
     )
+    messy = messy.replace("24,20", "24,20,")
     (tmp_path / "messy.cfg").write_bytes(b"\xef\xbb\xbf" + messy.replace("\n", "\r\n").encode())
-    assert read_network(tmp_path / "messy.cfg").array_shapes() == network_from(TINY_CFG, tmp_path).array_shapes()
+    assert read_network(tmp_path / "messy.cfg").to_cfg() == network_from(TINY_CFG, tmp_path).to_cfg()
 
 
 def test_unknown_and_repeated_keys_warn_and_the_first_counts(tmp_path, caplog):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,11 +38,11 @@ class Section:
         return replace(self, values=self.values | {key: str(value) for key, value in values.items()})
 
     def numbers(self, key: str) -> list[float]:
-        """A comma-separated list. Like Darknet, this reads past a comment that follows a number."""
+        """A comma-separated list."""
         if key not in self.values:
             raise self.error(f"{key} is missing. Add a line {key}=... to this section.")
         try:
-            numbers = [float(word) for word in self.values[key].split("#")[0].split(";")[0].split(",")]
+            numbers = [float(word) for word in self.values[key].split(",")]
         except ValueError:
             numbers = [math.nan]
         if not all(map(math.isfinite, numbers)):
@@ -102,6 +103,9 @@ def parse_cfg(text: str, path: Path) -> list[Section]:
         if not (sections and equals and key.isidentifier()):
             expected = "key=value, a [section] or a # comment" if sections else "[net], which opens a Darknet cfg"
             raise YoloError(f"{path}:{number}: cannot read {written.strip()[:60]!r}. Expected {expected}.")
+        # Darknet stops reading a number at a comment, and an anchor list before a last comma.
+        if re.match(r"[-+.\d]", value):
+            value = re.split("[#;]", value)[0].removesuffix("," if key == "anchors" else "")
         section = sections[-1]
         if key in section.values:
             logger.warning(f"{path}:{number}: {key} is repeated. As in Darknet, line {section.lines[key]} counts.")
