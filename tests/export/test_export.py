@@ -79,7 +79,7 @@ def test_opencv_gives_the_same_outputs(exported, pictures):
     ours = frozen_graph.reload(exported)(np.float32([picture]) / 255)
     np.testing.assert_allclose(boxes, ours["boxes"][0], atol=2e-3)
     np.testing.assert_allclose(np.maximum(scores, OPENCV_FLOOR), np.maximum(ours["scores"][0], OPENCV_FLOOR), atol=2e-3)
-    assert scores.max() > 0.5
+    assert scores.max() > OPENCV_FLOOR  # Otherwise the scores were compared only as floors.
 
 
 def opencv_ap50(folder, records, split_name):
