@@ -87,6 +87,11 @@ class Network:
         return [layer for layer in self.layers if isinstance(layer, Yolo)]
 
     @property
+    def anchors_wh(self) -> list[tuple[float, float]]:
+        """The anchors that the trained heads use, head by head, in input pixels."""
+        return [anchor for head in self.trained_heads for anchor in head.anchors_wh]
+
+    @property
     def classes(self) -> int:
         return self.heads[0].classes
 

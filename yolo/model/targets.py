@@ -29,8 +29,7 @@ def encode_targets(
     A box goes to every anchor within a ratio of its size, and to its best anchor in any case.
     """
     sizes_wh = (boxes[:, 2:] - boxes[:, :2]) * network.size_wh
-    anchors_wh = tf.constant([anchor for head in network.trained_heads for anchor in head.anchors_wh])
-    ratios = sizes_wh[:, None] / anchors_wh
+    ratios = sizes_wh[:, None] / tf.constant(network.anchors_wh)
     misfits = tf.reduce_max(tf.maximum(ratios, 1 / ratios), axis=2)  # [K, anchors]
     fits = misfits <= tf.maximum(tf.reduce_min(misfits, axis=1, keepdims=True), MAX_ANCHOR_RATIO)
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2

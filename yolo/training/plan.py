@@ -135,7 +135,7 @@ def _choose_splits(records: Records, settings: TrainSettings) -> tuple[Split, Sp
 
 def choose_input_size(survey: Survey) -> ImageSize:
     """The pictures' usual shape, just large enough for the small objects of most classes."""
-    extents = np.sqrt(survey.boxes_wh.prod(axis=1))
+    extents = survey.extents
     per_class = [np.quantile(extents[survey.labels == label], 0.1) for label in np.unique(survey.labels)]
     small = np.quantile(per_class, 0.1, method="lower")
     source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
@@ -163,7 +163,7 @@ def choose_learning_rate(settings: TrainSettings, steps: int) -> float:
 
 def choose_mosaic_share(survey: Survey) -> float:
     """A mosaic cuts most large objects, so they get fewer."""
-    extent = np.median(np.sqrt(survey.boxes_wh.prod(axis=1)))
+    extent = np.median(survey.extents)
     return round(float(np.interp(extent, [0.2, 0.6], [1.0, 0.25])), 2)
 
 

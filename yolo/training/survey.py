@@ -18,6 +18,11 @@ class Survey:
     boxes_wh: np.ndarray  # [K, 2], as fractions of the picture.
     labels: np.ndarray  # [K]
 
+    @property
+    def extents(self) -> np.ndarray:
+        """[K]: the root of each box's share of its picture's area."""
+        return np.sqrt(self.boxes_wh.prod(axis=1))
+
     def boxes_in_input(self, input_wh: tuple[int, int], letterbox: bool) -> np.ndarray:
         """[K, 2]: the boxes' sizes in input pixels."""
         if not letterbox:

@@ -109,9 +109,10 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
         for name in sorted((before.keys() | now.keys()) - _FREE_SETTINGS)
         if before.get(name) != now.get(name)
     ]
-    if run.info().records_sha256 != info.records_sha256:
+    stored = run.info()
+    if stored.records_sha256 != info.records_sha256:
         changes.insert(0, "the training records differ")
-    if run.info().weights_sha256 != info.weights_sha256:
+    if stored.weights_sha256 != info.weights_sha256:
         changes.append("it started from other --weights")
     if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
         changes.append("the network differs")
