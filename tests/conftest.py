@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import SHARED, make_records, run_command
+from tests.helpers import BACKBONE, SHARED, make_records, run_command
+from yolo.darknet.backbone import fetch
 from yolo.datasets.drawn import draw_voc_folder
+from yolo.errors import YoloError
 from yolo.runtime import start_tensorflow
 
 start_tensorflow()
@@ -49,3 +51,12 @@ def fastest(shared):
     folder = shared / "darknet" / "pretrained"
     stem = folder / "yolo-fastest-1.1"
     return {"model": f"{stem}.cfg", "weights": f"{stem}.weights", "labels": str(folder / "coco.names")}
+
+
+@pytest.fixture(scope="session")
+def backbone():
+    """The real ImageNet weights, as a local file."""
+    try:
+        return fetch(BACKBONE)
+    except YoloError as error:
+        pytest.skip(str(error))

@@ -13,6 +13,7 @@ from yolo.datasets.compiler import compile_records
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+BACKBONE = "hf://timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
 TINY_CFG = """\
 [net]
@@ -54,6 +55,45 @@ new_coords=1
 """
 
 
+_BODY = """\
+[net]
+width=96
+height=96
+batch=8
+learning_rate={rate}
+burn_in=50
+power=2
+max_batches={steps}
+policy=steps
+steps={late}
+scales=0.1
+flip=0
+""" + "".join(
+    f"[convolutional]\nbatch_normalize=1\nfilters={filters}\nsize=3\nstride={stride}\npad=1\nactivation=leaky\n"
+    for filters, stride in [(16, 2), (32, 2), (32, 1), (48, 2), (48, 1), (64, 2), (64, 1)]
+)
+_PREDICTOR = "[convolutional]\nsize=1\nfilters={}\nactivation={}\n"
+_ANCHORS = "classes=4\nnum=2\njitter=0.1\nanchors="
+_HEADS = {
+    "detection": "[convolutional]\nbatch_normalize=1\nfilters=16\nsize=1\nactivation=leaky\n"
+    "[connected]\noutput=504\nactivation=linear\n[detection]\nclasses=4\nside=6\nnum=2\ncoords=4\nsqrt=1\n"
+    "rescore=1\ncoord_scale=5\nnoobject_scale=0.5\njitter=0.1\n",
+    "region": _PREDICTOR.format(18, "linear")
+    + f"[region]\n{_ANCHORS}1,1.2, 1.8,2.2\nsoftmax=1\nbias_match=1\nrescore=1\nthresh=0.6\nobject_scale=5\n",
+    "yolo": _PREDICTOR.format(18, "linear") + f"[yolo]\n{_ANCHORS}16,19, 29,35\nignore_thresh=0.7\n",
+    "new_coords": _PREDICTOR.format(18, "logistic") + f"[yolo]\n{_ANCHORS}16,19, 29,35\nnew_coords=1\nscale_x_y=2\n"
+    "iou_loss=ciou\niou_normalizer=0.07\niou_thresh=0.2\n",
+    "Gaussian_yolo": _PREDICTOR.format(26, "linear")
+    + f"[Gaussian_yolo]\n{_ANCHORS}16,19, 29,35\niou_loss=giou\niou_normalizer=0.1\nuc_normalizer=0.1\n",
+}
+HEAD_KINDS = list(_HEADS)
+
+
+def small_cfg(head, steps=1000, rate=0.003):
+    """A network for the four drawn shapes, with this kind of head, that the original Darknet can run if it has it."""
+    return _BODY.format(steps=steps, late=steps * 4 // 5, rate=rate) + _HEADS[head]
+
+
 def network_from(text, folder):
     (folder / "net.cfg").write_text(text)
     return read_network(folder / "net.cfg")
@@ -65,7 +105,7 @@ def user_environment():
 
 
 def command_line(verb, *flags):
-    program = [ROOT / "scripts" / "make_tfrecords.py"] if verb == "make_tfrecords" else ["-m", f"yolo.{verb}"]
+    program = [ROOT / "scripts" / f"{verb}.py"] if verb.startswith("make_") else ["-m", f"yolo.{verb}"]
     return [sys.executable, *map(str, [*program, *flags])]
 
 

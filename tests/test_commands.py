@@ -20,6 +20,10 @@ from tests.helpers import ROOT, TINY_CFG, read_json, run_command
         ("train --data=records --run_dir=run --model=net.cfg --weights=short.weights", "short.weights: .* 100 bytes"),
         ("train --data=records --run_dir=net.cfg", "net.cfg: File exists"),
         ("train --data=records --run_dir=run --sede=1", "Did you mean --seed"),
+        ("train --data=records --run_dir=run --weights_labels=net.cfg", "classes of --weights"),
+        ("train --data=records --run_dir=run --model=net.cfg --recipe=darknet --batch_size=8", "no max_batches"),
+        ("make_weights --from_model=net.cfg --from_weights=short.weights --model=net.cfg --output=a", "100 bytes"),
+        ("make_weights --from_model=a --from_weights=b --model=c --output=net.cfg", "would be overwritten"),
         ("freeze --model=gone", "gone: no such model"),
         ("freeze --model=empty", "empty: this is not a run folder"),
         ("freeze --model=net.cfg", "net.cfg: .* --weights"),
@@ -61,7 +65,7 @@ def test_the_demo_runs_the_main_job(tmp_path):
 def test_imports_point_one_way():
     order = ["config", "darknet", "datasets", "metrics", "pipeline", "model", "runs", "inference", "export", "training"]
     for rank, package in enumerate(order):
-        for path in (ROOT / "yolo" / package).glob("*.py"):
+        for path in (ROOT / "yolo" / package).rglob("*.py"):
             modules = [
                 node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
             ]

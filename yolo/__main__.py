@@ -13,6 +13,8 @@ VERBS = {
     "freeze": "export a frozen graph and Darknet files",
     "detect": "find objects in pictures",
     "evaluate": "score a model on records",
+    "make_weights": "carry the leading layers of one network over to another",
+    "summary": "print a network's layers, shapes, parameters and FLOPs",
     "demo": "run all of these on pictures drawn for the purpose",
 }
 

@@ -38,4 +38,4 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
-    return "\n".join("  " + "  ".join(line) for line in lines)
+    return "\n".join(("  " + "  ".join(line)).rstrip() for line in lines)

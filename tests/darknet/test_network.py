@@ -1,9 +1,11 @@
 import random
+from dataclasses import replace
 
 import pytest
 
-from tests.helpers import TINY_CFG, network_from
+from tests.helpers import ROOT, TINY_CFG, network_from, run_command
 from yolo.darknet.network import read_network
+from yolo.darknet.training_keys import LossKeys
 from yolo.errors import YoloError
 
 
@@ -48,6 +50,8 @@ def test_unknown_and_repeated_keys_warn_and_the_first_counts(tmp_path, caplog):
         ("filters=8", "filters=8\ngroups=2", r":8: groups=2: this must divide"),
         ("filters=8", "filters=8\nxnor=1", r":8: xnor=1: this key is not supported"),
         ("[maxpool]", "[maxpol]", r":13: .* Did you mean \[maxpool\]"),
+        ("[maxpool]", "[crnn]", r":13: \[crnn\]: recurrent networks"),
+        ("[maxpool]", "[conv-select]", r":13: \[conv-select\]: darkflow's surgery"),
         ("[maxpool]", "[route]\nlayers=5", r":14: layers=5: layer 1 cannot read layer 5"),
         ("activation=leaky", "activation=leeky", r":11: .* Did you mean leaky"),
         ("activation=leaky", "activation=leaky # x", r":11: .* line of its own"),
@@ -81,3 +85,52 @@ def test_damaged_cfgs_give_a_network_or_a_message(tmp_path):
         except YoloError as error:
             outcomes.add("named" if "net.cfg" in str(error) else str(error))
     assert outcomes == {True, "named"}
+
+
+def test_an_anchor_list_that_lacks_a_comma_is_read_as_darknet_reads_it(tmp_path, caplog):
+    assert network_from(TINY_CFG.replace("8,8, 24", "8,8 24"), tmp_path).anchors_wh == [(8, 824), (20, 0.5)]
+    assert "net.cfg:32: the anchors do not pair up" in caplog.text
+
+
+PUBLISHED_FLOATS = {
+    "yolo-3c": 6_951_629,
+    "yolo-tiny": 45_089_374,
+    "yolo-small": 93_970_430,
+    "yolo-full": 271_703_550,
+    "yolov2-tiny": 11_237_145,
+    "yolov2-tiny-voc": 15_867_885,
+    "yolov3-tiny": 8_858_734,
+    "yolov4-tiny": 6_062_814,
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED_FLOATS)
+def test_shipped_networks_fit_the_published_weights(name, caplog):
+    assert read_network(ROOT / f"configs/{name}.cfg").floats == PUBLISHED_FLOATS[name]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("name", ["yolov2-tiny-voc", "yolov3-tiny", "yolov4-tiny"])
+def test_shipped_networks_compute_what_the_stock_ones_do(shared, name):
+    ours, stock = (read_network(folder / f"{name}.cfg") for folder in (ROOT / "configs", shared / "darknet/cfg"))
+    assert [replace(layer, section=None) for layer in ours.layers] == [
+        replace(layer, section=None) for layer in stock.layers
+    ]
+    assert [LossKeys.read(head) for head in ours.heads] == [LossKeys.read(head) for head in stock.heads]
+
+
+def test_a_short_cfg_implies_its_input_and_head(tmp_path):
+    network = read_network(ROOT / "configs/yolo-3c.cfg")
+    head, crop, pool = network.heads[0], network.layers[0], network.layers[2]
+    assert (network.size_wh, crop.rescales, pool.padding) == ((448, 448), True, 0)
+    assert (head.side, head.boxes_per_cell, head.has_root_sizes, head.shape.channels) == (11, 2, True, 1573)
+    assert network_from(network.to_cfg(), tmp_path).to_cfg() == network.to_cfg()
+    assert network.with_size((224, 256)).layers[0].shape == (256, 224, 3)
+    with pytest.raises(YoloError, match=r"begins with a \[net\]"):
+        network_from(TINY_CFG.partition("\n\n")[2], tmp_path)
+
+
+def test_the_summary_counts_as_darknet_does():
+    lines = run_command("summary", "--model=yolov3-tiny").stdout.splitlines()
+    assert lines[1].split() == ["0", "convolutional", "3x3/1", "leaky", "416x416x16", "496", "149.5"]
+    assert "24 layers, 8,858,734 parameters (35.4 MB), 5.565 GFLOPs" in lines[-1]

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 import yolo
 from tests.helpers import network_from
+from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import write_weights
 from yolo.inference.engines import NetworkEngine
 from yolo.model.forward import Training, forward
 from yolo.runs.locate import locate_model
-from yolo.training.initial_weights import fresh_weights
 
 
 def write_seeded_weights(network, path, seed):

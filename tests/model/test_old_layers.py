@@ -10,12 +10,11 @@ from tests.helpers import TINY_CFG, network_from
 from tests.model.test_forward import write_seeded_weights
 from yolo.config.settings import FreezeSettings
 from yolo.darknet import layers
-from yolo.darknet.network import read_network
+from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.weights import read_weights, write_weights
 from yolo.export.exporter import export_model
 from yolo.model.activations import ACTIVATIONS
 from yolo.model.forward import Training, forward
-from yolo.training.initial_weights import fresh_weights
 
 V1_CFG = """[net]\nwidth=8\nheight=7
 [crop]\ncrop_width=4\ncrop_height=4
@@ -86,9 +85,22 @@ def test_the_oldest_files_hold_matrices_transposed(tmp_path, header, second):
     assert matrix[0, 1] - matrix[0, 0] == second
 
 
-def test_training_refuses_old_heads_by_line(tmp_path):
-    with pytest.raises(yolo.YoloError, match=r"net.cfg:\d+: \[detection\]: this can be run and exported"):
-        read_network(network_from(V1_CFG, tmp_path).path, classes=3)
+def test_a_lone_batch_norm_and_a_local_average_equal_plain_loops(tmp_path):
+    body = "[batchnorm]\n[local_avgpool]\nsize=3\nstride=2\n[convolutional]\nfilters=6\nactivation=linear\n"
+    network = network_from(f"[net]\nwidth=6\nheight=5\n{body}[yolo]\nanchors=2,2\nclasses=1", tmp_path)
+    write_seeded_weights(network, tmp_path / "net.weights", 0)
+    bias, scale, mean, variance, last_bias, kernel = read_weights(tmp_path / "net.weights", network).values()
+    image = np.random.default_rng(0).random((5, 6, 3))
+    normal = scale * (image - mean) / np.sqrt(variance + 1e-5) + bias
+    pooled = [[normal[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].mean((0, 1)) for x in (0, 2, 4)] for y in (0, 2, 4)]
+    found = yolo.load(tmp_path / "net.cfg").heads(image[None])[0][0]
+    np.testing.assert_allclose(found, pooled @ kernel[0, 0] + last_bias, atol=1e-5)
+
+
+def test_weights_of_connected_layers_fit_one_size_only(tmp_path):
+    write_seeded_weights(network_from(V1_CFG, tmp_path), tmp_path / "net.weights", 0)
+    with pytest.raises(yolo.YoloError, match="fit only its own size"):
+        yolo.load(tmp_path / "net.cfg", image_size=(16, 16))
 
 
 def test_a_shared_dilated_convolution_equals_one_with_a_spread_kernel(tmp_path):

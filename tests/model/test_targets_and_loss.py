@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.helpers import TINY_CFG, network_from
 from yolo.metrics.boxes import pairwise_iou
-from yolo.model import loss
+from yolo.model import modern_loss as loss
 from yolo.model.heads import decode
 from yolo.model.targets import encode_targets
 
@@ -69,7 +69,7 @@ def test_complete_iou_by_hand_and_against_the_metrics():
 
 
 def test_an_empty_picture_costs_only_objectness(network):
-    value = loss.detection_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0)
+    value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0)
     assert float(value) == pytest.approx(loss.OBJECTNESS_GAIN * 96 * math.log(2))
 
 
@@ -82,7 +82,7 @@ def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
     @tf.function
     def descend(rate):
         with tf.GradientTape() as tape:
-            value = loss.detection_loss(network, [logits], targets, loss.count_positives(targets))
+            value = loss.modern_loss(network, [logits], targets, loss.count_positives(targets))
         logits.assign_sub(rate * tf.sign(tape.gradient(value, logits)))
 
     for rate in np.linspace(0.1, 0, 200):

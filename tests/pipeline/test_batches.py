@@ -10,7 +10,7 @@ from tests.helpers import make_records, voc_xml
 from yolo.config.settings import AugmentSettings
 from yolo.datasets import shards
 from yolo.datasets.records import open_records
-from yolo.pipeline import colour, source
+from yolo.pipeline import colour, placement, sizes, source
 from yolo.pipeline.batches import BatchPlan, training_batches
 
 INPUT_WH = (160, 128)
@@ -48,14 +48,14 @@ def split(tmp_path_factory):
 def batches(split, steps=6, batch_size=8, first_step=0, seed=0, cached=False, letterbox=False, **augment):
     plan = BatchPlan(
         batch_size,
-        INPUT_WH,
+        [INPUT_WH],
         letterbox,
         AugmentSettings(**{"mosaic": 1, "flip": True, "closing": 0} | augment),
         seed,
         steps,
     )
     reader = (source.MemorySource if cached else source.DiskSource)(split, INPUT_WH)
-    return list(training_batches(reader, plan, lambda boxes: boxes, first_step).as_numpy_iterator())
+    return list(training_batches(reader, plan, lambda boxes, _: boxes, first_step).as_numpy_iterator())
 
 
 def same(first, second):
@@ -74,6 +74,8 @@ def same(first, second):
         STILL | {"flip": True, "shift": 0.5},
         STILL | {"hue": 0.05, "saturation": 0.3, "brightness": 0.25},
         STILL | {"mosaic": 1},
+        STILL | {"jitter": 0.3, "resize": 1.5, "flip": True},
+        STILL | {"jitter": 0.3, "letterbox": True},
         {},
         {"letterbox": True, "cached": True},
         *({"batch_size": size} for size in (1, 2, 3, 6)),
@@ -100,14 +102,14 @@ def test_boxes_cover_their_objects(split, options):
                 checked, coloured = checked + len(own), coloured + mask.sum()
                 covered += (mask & np.any([inside(box, 1.5) for box in own], axis=0)).sum()
     # ...and the colour lies in the boxes, but for the slivers that cutting leaves unlabelled.
-    is_cut = any(options.get(name, 1) for name in ("mosaic", "scale", "stretch", "shift"))
+    is_cut = any(options.get(name, 1) for name in ("mosaic", "scale", "stretch", "shift")) or "jitter" in options
     assert covered / coloured >= (0.94 if is_cut else 1)
     assert checked > 20
 
 
 def test_each_augmentation_does_something(split):
     still = batches(split, 1, **STILL)
-    for name, value in {"mosaic": 1, "scale": 0.3, "stretch": 0.3, "shift": 0.2, "flip": True}.items():
+    for name, value in {"mosaic": 1, "scale": 0.3, "stretch": 0.3, "shift": 0.2, "jitter": 0.2, "flip": True}.items():
         assert not same(batches(split, 1, **STILL | {name: value})[0][1].boxes, still[0][1].boxes), name
     assert not same(batches(split, 1, **STILL | {"hue": 0.1})[0][0], still[0][0])
 
@@ -149,3 +151,30 @@ def test_default_colour_jitter_keeps_hues_apart():
     for row in colour.apply_colour(np.repeat(image[None], 8, axis=0), matrices).numpy()[:, 0]:
         turned = np.array([colorsys.rgb_to_hsv(*pixel / 255)[0] for pixel in row])
         assert np.abs((turned - hues + 0.5) % 1 - 0.5).max() < 1 / 24
+
+
+def test_jitter_moves_each_edge_by_its_own_draw():
+    augment = AugmentSettings(**STILL, jitter=0.2)
+    draws = tf.constant([[0.5, -1, 1, 0.25, 0, 0]])  # Left in by 10%, top out by 20%, right in by 20%, bottom in by 5%.
+    arguments = tf.ones([1, placement.DRAWS]), draws, tf.constant([[200.0, 100]]), (70, 115)
+    window, target, _ = placement.draw_placement(*arguments, False, augment, tf.constant(False))
+    assert (window.numpy().tolist(), target.numpy().tolist()) == ([[20, 0, 140, 95]], [[0, 20, 70, 95]])
+    window, target, _ = placement.draw_placement(*arguments, True, augment, tf.constant(False))
+    assert (window.numpy().tolist(), target.numpy()[0, 2:].tolist()) == ([[20, 0, 140, 100]], [70, 50])
+
+
+def test_darknets_colour_rises_and_falls_by_the_same_factor():
+    augment, draws = AugmentSettings(**STILL | {"brightness": 1 / 3}), tf.constant([[0.0, 0, 1], [0, 0, -1]])
+    matrices = colour.draw_colour(draws, augment, tf.constant(False), by_ratio=True)
+    np.testing.assert_allclose(matrices, [1.5 * np.eye(3), np.eye(3) / 1.5], atol=1e-6)
+
+
+def test_random_sizes_hold_for_ten_steps_and_the_largest_opens_and_closes(split):
+    assert sorted({width for width, _ in sizes.size_choices((416, 416), 1.4, 32)}) == list(range(320, 609, 32))
+    choices = sizes.size_choices((64, 64), 1.4, 32)
+    plan = BatchPlan(2, choices, False, AugmentSettings(**STILL), 0, 300)
+    stream = training_batches(source.MemorySource(split, choices[-1]), plan, lambda _, size: tf.constant(size))
+    sides = np.array([[images.shape[2], size[0]] for images, size in stream]).reshape(30, 20)
+    assert (sides == sides[:, :1]).all()
+    assert set(sides[:, 0]) == {64, 96, 128}
+    assert set(sides[[0, *range(20, 30)], 0]) == {128}

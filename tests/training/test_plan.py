@@ -1,15 +1,14 @@
 import shutil
-import struct
 
 import numpy as np
 import pytest
 
 from tests.helpers import TINY_CFG, make_records, write_sample
 from yolo.config.settings import TrainSettings
-from yolo.darknet.weights import write_weights
 from yolo.errors import YoloError
 from yolo.training.anchors import cluster_sizes
-from yolo.training.plan import choose_input_size, choose_mosaic_share, plan_run
+from yolo.training.choices import choose_input_size, choose_mosaic_share
+from yolo.training.plan import plan_run
 from yolo.training.survey import Survey
 
 
@@ -51,7 +50,12 @@ def test_a_users_cfg_keeps_its_size_and_anchors_unless_they_miss(shapes_records,
 
 def test_what_the_user_sets_stays(shapes_records):
     chosen = plan(shapes_records, epochs=3, batch_size=7, learning_rate=0.123, image_size=(96, 64))
-    assert (chosen.steps, chosen.batch_size, chosen.learning_rate, chosen.network.size_wh) == (86, 7, 0.123, (96, 64))
+    assert (chosen.steps, chosen.batch_size, chosen.settings.learning_rate, chosen.network.size_wh) == (
+        86,
+        7,
+        0.123,
+        (96, 64),
+    )
     assert plan_run(chosen.settings).settings == chosen.settings
     with pytest.raises(YoloError, match=r"an input of 100x100 does not fit .* multiples of 32"):
         plan(shapes_records, image_size=(100, 100))
@@ -74,31 +78,5 @@ def test_validation_never_defaults_to_trained_pictures_and_test_picks_no_model(t
         plan(records, val_split="dev")
 
 
-def test_given_weights_load_but_for_the_last_layers_of_other_classes(shapes_records, tmp_path):
-    (tmp_path / "net.cfg").write_text(TINY_CFG)
-    network = plan(shapes_records, model=tmp_path / "net.cfg").network.with_classes(7)
-    write_weights(
-        tmp_path / "a.weights", network, {name: np.full(shape, 0.5) for name, shape in network.array_shapes().items()}
-    )
-    started = plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / "a.weights")
-    assert {name for name, array in started.initial_weights.items() if (array != 0.5).any()} == {
-        "layer_3/kernel",
-        "layer_3/bias",
-    }
-    assert "it has 7 classes" in started.start
-
-
 def test_records_can_be_moved(shapes_records, tmp_path):
     assert plan(shutil.copytree(shapes_records, tmp_path / "moved")).train.images == 200
-
-
-def test_a_backbone_file_fills_the_leading_layers(shapes_records, tmp_path):
-    (tmp_path / "net.cfg").write_text(TINY_CFG)
-    data = struct.pack("<iiiQ", 0, 2, 0, 0) + np.full(4 * 8 + 8 * 27, 0.5, "<f4").tobytes()
-    for name in ("net.conv.2", "net.conv.3", "net.weights"):
-        (tmp_path / name).write_bytes(data)
-    arrays = plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / "net.conv.2").initial_weights
-    assert {name.split("/")[0] for name, array in arrays.items() if (array == 0.5).all()} == {"layer_0"}
-    for name in ("net.conv.3", "net.weights"):
-        with pytest.raises(YoloError, match="It ends at layer 2"):
-            plan(shapes_records, model=tmp_path / "net.cfg", weights=tmp_path / name)

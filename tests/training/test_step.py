@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.helpers import TINY_CFG, make_records, write_sample
+from tests.helpers import ROOT, TINY_CFG, make_records, write_sample
+from tests.model.test_forward import LARGE, SMALL
+from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.training.feed import planned_batches
-from yolo.training.optimizers import orthogonalise, scheduled_rate
+from yolo.training.optimizers import orthogonalise
 from yolo.training.plan import plan_run
+from yolo.training.recipes import modern_rate_share
 from yolo.training.step import Learner
 
 
@@ -14,10 +17,12 @@ def take_steps(records, xla=False, **settings):
     """The losses, the variables, the lengths of the target lists, and how often the step was traced."""
     plan = plan_run(TrainSettings(data=records, run_dir="unused", **settings))
     learner, batches = Learner(plan, tf.distribute.OneDeviceStrategy("CPU:0"), xla), planned_batches(plan)
-    step = tf.function(learner.step, input_signature=batches.element_spec, autograph=False)
-    losses, lengths = zip(*((float(step(*batch)), batch[1].heads[0].slots.shape[1]) for batch in batches), strict=True)
+    losses, lengths = [], set()
+    for number, batch in enumerate(batches, 1):
+        losses.append(float(learner.step(number, batch, batches.element_spec)))
+        lengths.add(tf.nest.flatten(batch[1])[0].shape[1])
     arrays = {name: variable.numpy() for name, variable in learner.variables().items()}
-    return np.array(losses), arrays, set(lengths), step.experimental_get_tracing_count()
+    return np.array(losses), arrays, lengths, len(learner.traces)
 
 
 @pytest.fixture
@@ -26,7 +31,7 @@ def tiny_cfg(tmp_path):
     return tmp_path / "net.cfg"
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd", "rmsprop"])
 def test_each_optimiser_lowers_the_loss_in_one_trace(shapes_records, optimizer):
     losses, _, lengths, traces = take_steps(shapes_records, image_size=(96, 64), optimizer=optimizer, steps=150)
     assert losses[-20:].mean() < 0.95 * losses[:10].mean()
@@ -54,17 +59,35 @@ def test_xla_gives_the_same_steps(shapes_records):
     np.testing.assert_allclose(compiled["layer_1/variance"], plain["layer_1/variance"], rtol=1e-2)
 
 
-@pytest.mark.parametrize(
-    "cfg",
-    ["cfg/yolov4-tiny", "pretrained/yolo-fastest-1.1"]
-    + [pytest.param(f"cfg/{name}", marks=pytest.mark.slow) for name in ("yolov3-tiny", "yolov7-tiny")],
-)
-def test_stock_networks_take_steps(shared, shapes_records, cfg):
-    model = shared / "darknet" / f"{cfg}.cfg"
-    losses, arrays, _, _ = take_steps(shapes_records, model=model, steps=2, batch_size=2, image_size=(96, 64))
+def assert_takes_a_step(records, **settings):
+    losses, arrays, _, _ = take_steps(records, **settings | {"steps": 1, "batch_size": 2, "subdivisions": None})
     assert np.isfinite(losses).all()
-    assert np.isfinite(arrays["layer_0/bias"]).all()
-    assert arrays["layer_0/bias"].any()
+    assert all(np.isfinite(array).all() for array in arrays.values())
+    first_bias = next(name for name in arrays if name.endswith("/bias"))
+    assert arrays[first_bias].any()
+
+
+def quick(names, chosen):
+    return [pytest.param(name, marks=[] if name in chosen else pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("name", quick(SMALL + LARGE, ["yolov4-tiny", "yolov1-tiny", "yolov2-tiny-voc"]))
+def test_stock_networks_take_a_step_by_their_own_keys(shared, shapes_records, name):
+    model = next((shared / "darknet").glob(f"*/{name}.cfg"))
+    settings = {"recipe": "darknet", "freeze_layers": 0, "augment": {"multiscale": 1}}
+    assert_takes_a_step(shapes_records, model=model, image_size=(128, 128), **settings)
+
+
+@pytest.mark.parametrize("name", quick(["yolo-fastest-1.1", "yolov7-tiny", "yolov2-voc"], ["yolo-fastest-1.1"]))
+def test_stock_networks_take_a_modern_step(shared, shapes_records, name):
+    assert_takes_a_step(shapes_records, model=next((shared / "darknet").glob(f"*/{name}.cfg")), image_size=(96, 64))
+
+
+@pytest.mark.parametrize("name", quick(sorted(path.stem for path in ROOT.glob("configs/*.cfg")), ["yolo-3c"]))
+def test_shipped_networks_take_a_step_by_their_flagfiles(shapes_records, name):
+    flags = parse_flags(TrainSettings, [f"--flagfile={name}", "--image_size=128"])
+    assert flags.model.stem == name
+    assert_takes_a_step(shapes_records, **flags.model_dump(exclude={"data", "run_dir", "weights"}, exclude_unset=True))
 
 
 @pytest.mark.parametrize("shape", [(72, 16), (16, 48)])
@@ -76,6 +99,4 @@ def test_orthogonalising_evens_out_the_singular_values(shape):
 
 
 def test_the_rate_rises_then_falls():
-    np.testing.assert_allclose(
-        scheduled_rate(2.0, tf.constant([1.0, 50, 525, 1000]), 1000), [0.04, 2, 1.02, 0.04], rtol=1e-4
-    )
+    assert [modern_rate_share(step, 1000) for step in (1, 50, 525, 1000)] == pytest.approx([0.02, 1, 0.51, 0.02])

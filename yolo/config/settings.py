@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
 DEFAULT_NETWORK = "yolotf-nano.cfg"
+BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
+HUB_PREFIX = "hf://"
 
 
 class ImageSize(NamedTuple):
@@ -35,12 +37,21 @@ def _parse_path(value: Any) -> Any:
     return Path(value).expanduser() if value.startswith("~/") else value
 
 
+def _parse_weights(value: Any) -> Any:
+    if not isinstance(value, str) or not value.startswith(HUB_PREFIX):
+        return Path(_parse_path(value))
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", value.removeprefix(HUB_PREFIX)):
+        raise ValueError(f"write it as {HUB_PREFIX}OWNER/NAME")
+    return value
+
+
 def _parse_list(value: Any) -> Any:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
 
 Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
+Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -91,6 +102,12 @@ class AugmentSettings(Settings):
     """Change the aspect ratio by up to this much."""
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """Move by up to this share of the input."""
+    jitter: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    """Move each edge of the picture in or out by up to this share, as Darknet does. Default: off."""
+    resize: Annotated[float, Field(ge=1, le=4)] | None = None
+    """With jitter, also zoom by up to this factor, as Darknet does. Default: off."""
+    multiscale: Annotated[float, Field(ge=1, le=3)] | None = None
+    """Every ten steps, change the input's size by up to this factor. Default: 1, which is off."""
     flip: bool = False
     """Mirror half of the pictures. Turn it on only if a mirror changes no object's class."""
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.015
@@ -112,8 +129,12 @@ class TrainSettings(Settings):
     """Where checkpoints, weights and metrics go."""
     model: LocalPath = Path(DEFAULT_NETWORK)
     """A Darknet .cfg: a path, or the name of a shipped one."""
-    weights: LocalPath | None = None
-    """A .weights file that fits the cfg, to start from. Default: from scratch."""
+    weights: Weights | None = None
+    """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
+    weights_labels: LocalPath | None = None
+    """The class names of --weights. Classes that are still there keep what they have learnt."""
+    freeze_layers: NonNegativeInt | None = None
+    """Leave this many leading layers as they are."""
     train_split: str | None = None
     """The split to learn from. Default: train, or else trainval."""
     val_split: str | None = None
@@ -124,13 +145,15 @@ class TrainSettings(Settings):
     """The length of the run, in batches. It wins over --epochs."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
     """Pictures per step, over all devices."""
+    subdivisions: PositiveInt | None = None
+    """Run each batch in this many parts, to save memory. Batch norm sees one part at a time."""
     image_size: Size | None = None
-    """The input, as WxH. Default: from the data for the default network, otherwise the cfg's."""
+    """The input, as WxH. Default: from the data for the yolotf-* networks, otherwise the cfg's."""
     anchors: Literal["auto", "fit", "keep"] = "auto"
-    """auto fits them to the data for the default network, and when the cfg's miss over 2% of the boxes."""
-    recipe: Literal["modern"] = "modern"
-    """The loss, schedule and augmentation. modern ignores the cfg's training keys."""
-    optimizer: Literal["muon", "adamw", "sgd"] = "muon"
+    """auto fits them to the data for the yolotf-* networks, and when the cfg's miss over 2% of the boxes."""
+    recipe: Literal["modern", "darknet"] = "modern"
+    """modern ignores the cfg's training keys. darknet follows them, except where a flag is given."""
+    optimizer: Literal["muon", "adamw", "sgd", "rmsprop"] = "muon"
     """muon updates the hidden kernels, with AdamW for the rest."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """The peak rate. Default: to suit the optimiser and the length of the run."""
@@ -151,6 +174,36 @@ class TrainSettings(Settings):
     """Compile the forward and backward pass. Default: on a GPU only."""
     cpu_devices: Annotated[int, Field(ge=1, le=64)] | None = None
     """Train on this many logical CPUs. Default: all GPUs, or else the CPU."""
+
+    @model_validator(mode="after")
+    def _labels_have_weights(self) -> Self:
+        if self.weights_labels and not self.weights:
+            raise ValueError("--weights_labels names the classes of --weights. Give that too")
+        return self
+
+
+class WeightsSettings(Settings):
+    """Make weights for a cfg from the leading layers that it shares with another. The rest start afresh."""
+
+    from_model: LocalPath
+    """The .cfg that --from_weights belongs to: a path, or the name of a shipped one."""
+    from_weights: Weights
+    """The weights to take over."""
+    model: LocalPath
+    """The .cfg to make weights for."""
+    output: LocalPath
+    """The .weights file to write."""
+    seed: Seed = 0
+    """The seed of the fresh layers."""
+
+
+class SummarySettings(Settings):
+    """Print a network's layers, with their shapes, parameters and FLOPs."""
+
+    model: LocalPath
+    """A .cfg (a path or a shipped name), or a run or export folder."""
+    image_size: Size | None = None
+    """The input, as WxH. Default: the cfg's."""
 
 
 class ModelSettings(Settings):

@@ -14,7 +14,8 @@ logger = logging.getLogger(__name__)
 
 MAX_CFG_BYTES = 1 << 20
 MAX_INTEGER = 1 << 20
-SECTION_ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool", "conn": "connected", "avg": "avgpool"}
+SECTION_ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected"}
+SECTION_ALIASES |= {"max": "maxpool", "avg": "avgpool", "local_avg": "local_avgpool"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Section:
     line: int
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
+    is_implied: bool = False  # It is not in the file.
 
     def where(self, key: str | None = None) -> str:
         return f"{self.path}:{self.lines.get(key or '', self.line)}"
@@ -35,7 +37,9 @@ class Section:
         return YoloError(f"{self.where(key)}: {subject}: {message}")
 
     def with_values(self, values: Mapping[str, object]) -> "Section":
-        return replace(self, values=self.values | {key: str(value) for key, value in values.items()})
+        """A value of None removes its key."""
+        merged = {**self.values, **values}
+        return replace(self, values={key: str(value) for key, value in merged.items() if value is not None})
 
     def numbers(self, key: str) -> list[float]:
         """A comma-separated list."""
@@ -55,8 +59,13 @@ class Section:
             raise self.error(f"only whole numbers up to {MAX_INTEGER:,} fit here.", key)
         return [int(number) for number in numbers]
 
-    def number(self, key: str, default: float) -> float:
-        return self._only(key, self.numbers(key)) if key in self.values else default
+    def number(self, key: str, default: float, least: float = -math.inf, most: float = math.inf) -> float:
+        if key not in self.values:
+            return default
+        value = self._only(key, self.numbers(key))
+        if not least <= value <= most:
+            raise self.error(f"this should be {f'at least {least:g}' if value < least else f'at most {most:g}'}.", key)
+        return value
 
     def integer(self, key: str, default: int | None, least: int = 1) -> int:
         """A whole number of at least `least`. With no default, the key is required."""

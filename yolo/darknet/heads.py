@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+import numpy as np
+
 from yolo.darknet.cfg import Section
 from yolo.darknet.layer import Head, Place
 
@@ -31,9 +33,14 @@ class AnchorHead(Head):
     def channels_for(self, classes: int) -> int:
         return len(self.mask) * (self.BOX_ENTRIES + 1 + classes)
 
+    def class_channels(self) -> np.ndarray:
+        return np.arange(self.shape.channels).reshape(len(self.mask), -1)[:, -self.classes :]
+
 
 def _read_anchors(section: Section) -> tuple[tuple[float, float], ...]:
     count, sides = section.integer("num", 1), section.numbers("anchors")
+    if len(sides) == 2 * count - 1:  # A stock cfg lacks a comma, and was trained so.
+        sides.append(0.5)
     if len(sides) < 2 * count or min(sides) <= 0:
         raise section.error(f"num={count} needs {count} pairs of positive width and height.", "anchors")
     return tuple((sides[2 * anchor], sides[2 * anchor + 1]) for anchor in range(count))
@@ -82,7 +89,8 @@ class GaussianYolo(Yolo):
 class Region(AnchorHead):
     """The head of YOLOv2, with a softmax over the classes."""
 
-    KEYS = f"classes num anchors softmax bias_match rescore thresh jitter random max absolute sqrt log {_SCALE_KEYS}"
+    KEYS = f"classes num anchors softmax bias_match rescore thresh jitter random max {_SCALE_KEYS}"
+    KEYS += " absolute sqrt log focal_loss resize"
     UNSUPPORTED: ClassVar = {"tree": "", "map": "", "coords": "4", "classfix": "0"}
 
     @classmethod
@@ -136,3 +144,6 @@ class Detection(Head):
 
     def channels_for(self, classes: int) -> int:
         return self.side**2 * classes + 5 * self.slots
+
+    def class_channels(self) -> np.ndarray:
+        return np.arange(self.side**2 * self.classes).reshape(-1, self.classes)

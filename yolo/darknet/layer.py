@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from yolo.darknet.cfg import Section
 
 IMAGE = -1  # The layer number that stands for the network's input.
@@ -88,6 +90,16 @@ class Layer:
     def floats(self) -> int:
         return sum(map(math.prod, self.array_shapes().values()))
 
+    @property
+    def fan_in(self) -> int:
+        """How many inputs, each with a weight, go into one output."""
+        return 0
+
+    @property
+    def flops(self) -> int:
+        """The multiplications and additions with its weights, for one picture."""
+        return 2 * self.fan_in * math.prod(self.shape)
+
 
 @dataclass(frozen=True)
 class Head(Layer):
@@ -102,4 +114,8 @@ class Head(Layer):
 
     def channels_for(self, classes: int) -> int:
         """How many channels its input needs."""
+        raise NotImplementedError
+
+    def class_channels(self) -> np.ndarray:
+        """[anchors or cells, classes]: the channels of its input that score each class."""
         raise NotImplementedError

@@ -79,6 +79,10 @@ class Convolution(Activated):
         kernel = (self.size, self.size, self.input_channels // self.groups, filters)
         return {**dict.fromkeys(vectors, (filters,)), "kernel": kernel}
 
+    @property
+    def fan_in(self) -> int:
+        return self.size**2 * self.input_channels // self.groups
+
 
 @dataclass(frozen=True)
 class Connected(Activated):
@@ -102,6 +106,10 @@ class Connected(Activated):
         outputs = self.shape.channels
         statistics = dict.fromkeys(_STATISTICS if self.batch_normalize else (), (outputs,))
         return {"bias": (outputs,), "matrix": (outputs, self.input_count), **statistics}
+
+    @property
+    def fan_in(self) -> int:
+        return self.input_count
 
 
 @dataclass(frozen=True)
@@ -136,10 +144,24 @@ class Local(Activated):
     def array_shapes(self) -> dict[str, tuple[int, ...]]:
         """Each kernel's entries are in the order channel, y, x."""
         height, width, filters = self.shape
-        return {
-            "bias": (filters, height, width),
-            "kernels": (height * width, filters, self.input_channels * self.size**2),
-        }
+        return {"bias": (filters, height, width), "kernels": (height * width, filters, self.fan_in)}
+
+    @property
+    def fan_in(self) -> int:
+        return self.size**2 * self.input_channels
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    UNSUPPORTED: ClassVar = _LOADING_KEYS
+
+    @classmethod
+    def parse(cls, place: Place) -> Self:
+        return cls(**place.common(place.input))
+
+    def array_shapes(self) -> dict[str, tuple[int, ...]]:
+        """As in AlexeyAB's fork. The original stores no bias."""
+        return dict.fromkeys(("bias", *_STATISTICS), (self.shape.channels,))
 
 
 @dataclass(frozen=True)
@@ -150,7 +172,10 @@ class AveragePool(Layer):
 
 
 @dataclass(frozen=True)
-class MaxPool(Layer):
+class Pool(Layer):
+    """[maxpool] and [local_avgpool]. Both leave the padding out of their windows."""
+
+    is_average: bool
     size: int
     stride: int
     padding: int  # Pixels on both sides together; the smaller half goes first.
@@ -165,7 +190,8 @@ class MaxPool(Layer):
         size = section.integer("size", stride)
         padding = section.integer("padding", size - 1, least=0)
         height, width = ((side + padding - size) // stride + 1 for side in (height, width))
-        return cls(**place.common(Shape(height, width, channels)), size=size, stride=stride, padding=padding)
+        common = place.common(Shape(height, width, channels))
+        return cls(**common, is_average=section.name == "local_avgpool", size=size, stride=stride, padding=padding)
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from yolo.darknet import short_cfg
 from yolo.darknet.cfg import Section, format_cfg, read_cfg
-from yolo.darknet.heads import Detection, GaussianYolo, Region, Yolo
+from yolo.darknet.heads import AnchorHead, Detection, GaussianYolo, Region, Yolo
 from yolo.darknet.layer import Head, Layer, Place, Shape
 from yolo.darknet.layers import (
     AveragePool,
+    BatchNorm,
     Connected,
     Convolution,
     Crop,
     Dropout,
     Gate,
     Local,
-    MaxPool,
+    Pool,
     Reorg,
     Route,
     Shortcut,
@@ -31,7 +33,9 @@ LAYER_TYPES: dict[str, type[Layer]] = {
     "convolutional": Convolution,
     "connected": Connected,
     "local": Local,
-    "maxpool": MaxPool,
+    "batchnorm": BatchNorm,
+    "maxpool": Pool,
+    "local_avgpool": Pool,
     "avgpool": AveragePool,
     "route": Route,
     "shortcut": Shortcut,
@@ -47,6 +51,12 @@ LAYER_TYPES: dict[str, type[Layer]] = {
     "yolo": Yolo,
     "Gaussian_yolo": GaussianYolo,
 }
+_REFUSED = (
+    dict.fromkeys(["crnn", "rnn", "gru", "lstm", "conv_lstm"], "recurrent networks are not supported")
+    | dict.fromkeys(["select", "conv-select", "extract", "conv-extract"], "darkflow's surgery is not supported")
+    | dict.fromkeys(["softmax", "cost"], "it ends a classifier, not a detector")
+    | {"contrastive": "contrastive networks are not supported"}
+)
 MAX_SIDE = 8192
 MAX_LAYERS = 2000
 MAX_FLOATS = 1 << 30  # For all weights together, and for one picture's output of any layer.
@@ -79,17 +89,13 @@ class Network:
         return [layer for layer in self.layers if isinstance(layer, Head)]
 
     @property
-    def trained_heads(self) -> list[Yolo]:
-        """The heads, for training, which refuses what it has no recipe for."""
-        for layer in (*self.heads, *self.layers):
-            if isinstance(layer, Detection | Region | GaussianYolo | Connected | Local | Crop):
-                raise layer.section.error("this can be run and exported, but not trained. Use a cfg with [yolo] heads.")
-        return [layer for layer in self.layers if isinstance(layer, Yolo)]
+    def anchor_heads(self) -> list[AnchorHead]:
+        return [layer for layer in self.layers if isinstance(layer, AnchorHead)]
 
     @property
     def anchors_wh(self) -> list[tuple[float, float]]:
-        """The anchors that the trained heads use, head by head, in input pixels."""
-        return [anchor for head in self.trained_heads for anchor in head.anchors_wh]
+        """The anchors that the heads use, head by head, in input pixels."""
+        return [anchor for head in self.anchor_heads for anchor in head.anchors_wh]
 
     @property
     def classes(self) -> int:
@@ -107,53 +113,85 @@ class Network:
     def floats(self) -> int:
         return sum(layer.floats for layer in self.layers)
 
-    def predictor(self, head: Yolo) -> Convolution:
-        """The convolution that feeds a head. Training sizes and initialises it for the classes."""
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether its weights fit only one size of input."""
+        return any(isinstance(layer, Connected | Local) for layer in self.layers)
+
+    def predictor(self, head: Head) -> Convolution | Connected:
+        """The layer that feeds a head. Training sizes and initialises it for the classes."""
         layer = self.layers[head.index - 1]
-        activation = "logistic" if head.new_coords else "linear"
-        if not isinstance(layer, Convolution) or layer.activation != activation:
-            raise head.section.error(f"to be trained, it must follow a [convolutional] with activation={activation}.")
-        return layer
+        name = "connected" if isinstance(head, Detection) else "convolutional"
+        activation = "logistic" if isinstance(head, AnchorHead) and head.new_coords else "linear"
+        if isinstance(layer, Convolution | Connected) and (layer.section.name, layer.activation) == (name, activation):
+            return layer
+        raise head.section.error(f"to be trained, it must follow a [{name}] with activation={activation}.")
 
     def to_cfg(self) -> str:
-        return format_cfg([self.net, *(layer.section for layer in self.layers)])
+        net = self.net.with_values({"channels": 3})  # Darknet has no default for it.
+        return format_cfg([net, *(layer.section for layer in self.layers)])
 
     def edited(self, edits: Mapping[int, Mapping[str, object]]) -> "Network":
         """The network with new values for keys, by layer number."""
         sections = [layer.section.with_values(edits.get(layer.index, {})) for layer in self.layers]
-        return build_network(self.net, sections)
+        return _build_detector(self.net, sections)
 
     def with_size(self, size_wh: tuple[int, int]) -> "Network":
         width, height = size_wh
         net = self.net.with_values({"width": width, "height": height})
+        sections = [layer.section for layer in self.layers]
+        if isinstance(crop := self.layers[0], Crop):  # It keeps its margins.
+            margins = self.image.width - crop.shape.width, self.image.height - crop.shape.height
+            sections[0] = crop.section.with_values(
+                {"crop_width": width - margins[0], "crop_height": height - margins[1]}
+            )
         try:
-            return build_network(net, [layer.section for layer in self.layers])
+            return _build_detector(net, sections)
         except YoloError as error:
             raise YoloError(f"an input of {width}x{height} does not fit {error}") from None
 
     def with_classes(self, classes: int) -> "Network":
-        edits = {head.index: {"classes": classes} for head in self.heads}
-        edits |= {self.predictor(head).index: {"filters": head.channels_for(classes)} for head in self.trained_heads}
+        stale = {} if classes == self.classes else {"counters_per_class": None}
+        edits: dict[int, Mapping[str, object]] = {head.index: {"classes": classes, **stale} for head in self.heads}
+        edits |= {self.predictor(head).index: {_width_key(head): head.channels_for(classes)} for head in self.heads}
         return self.edited(edits)
 
 
+def _width_key(head: Head) -> str:
+    return "output" if isinstance(head, Detection) else "filters"
+
+
 def read_network(path: Path, classes: int | None = None) -> Network:
-    """Reads a cfg. Given `classes`, the heads are sized for that many, whatever the file says."""
-    sections = read_cfg(path)
+    """Reads a detector's cfg. Given `classes`, the heads are sized for that many, whatever the file says."""
+    net, *sections = _check_sections(path, read_cfg(path))
+    return _build_detector(net, sections) if classes is None else _build(net, sections).with_classes(classes)
+
+
+def read_body(path: Path) -> Network:
+    """Reads a cfg for the sake of its weights alone. It may be a classifier's, and have no head."""
+    net, *sections = _check_sections(path, [s for s in read_cfg(path) if s.name not in ("softmax", "cost")])
+    return _build(net, sections)
+
+
+def _check_sections(path: Path, sections: list[Section]) -> list[Section]:
+    if short_cfg.is_short(sections):
+        sections = short_cfg.complete(sections)
     if not sections or sections[0].name != "net":
         raise YoloError(f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one.")
-    net, *layer_sections = sections
-    _check_keys(net, NET_KEYS, {})
-    for section in layer_sections:
+    for section in sections[1:]:
+        if section.name in _REFUSED:
+            raise section.error(f"{_REFUSED[section.name]}. Use a cfg without this section.")
         if section.name not in LAYER_TYPES:
             known = [f"[{name}]" for name in LAYER_TYPES]
             advice = did_you_mean(f"[{section.name}]", known) or f" The supported ones are {', '.join(known)}."
             raise section.error(f"this section is not supported.{advice}")
+    _check_keys(sections[0], NET_KEYS, {})
+    for section in sections[1:]:
         kind = LAYER_TYPES[section.name]
         _check_keys(section, f"{kind.KEYS} {TRAINING_KEYS}", kind.UNSUPPORTED)
-    if classes is None:
-        return build_network(net, layer_sections)
-    return build_network(net, layer_sections, check_heads=False).with_classes(classes)
+        if issubclass(kind, AnchorHead) and len(section.numbers("anchors")) % 2:
+            logger.warning(f"{section.where('anchors')}: the anchors do not pair up. Is a comma missing?")
+    return sections
 
 
 def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) -> None:
@@ -166,7 +204,7 @@ def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) ->
             logger.warning(f"{section.where(key)}: [{section.name}] has no key {key}, so it is ignored.{advice}")
 
 
-def build_network(net: Section, sections: Sequence[Section], check_heads: bool = True) -> Network:
+def _build(net: Section, sections: Sequence[Section]) -> Network:
     image = Shape(net.integer("height", None), net.integer("width", None), net.integer("channels", 3))
     if image.channels != 3:
         raise net.error("only RGB input is supported. Use channels=3; grey pictures work with it.", "channels")
@@ -185,18 +223,21 @@ def build_network(net: Section, sections: Sequence[Section], check_heads: bool =
         if layers and isinstance(layers[-1], Head) and layers[-1].index in layer.inputs:
             raise section.error("a head's output cannot feed another layer. Put a [route] between them.")
         layers.append(layer)
+    return Network(net, image, net.switch("letter_box"), tuple(layers))
 
-    network = Network(net, image, net.switch("letter_box"), tuple(layers))
+
+def _build_detector(net: Section, sections: Sequence[Section]) -> Network:
+    network = _build(net, sections)
     if not network.heads:
         raise YoloError(
             f"{net.path}: there is no [yolo] or other head, so this is not a detector. Is the file complete?"
         )
-    for head in network.heads if check_heads else []:
+    for head in network.heads:
         if head.classes != network.classes:
             raise head.section.error(f"the first head has classes={network.classes}. Make them equal.", "classes")
         needed = head.channels_for(head.classes)
         if head.shape.channels != needed:
-            key = "output" if isinstance(head, Detection) else "filters"
+            key = _width_key(head)
             raise head.section.error(
                 f"{head.classes} classes need {key}={needed} in the layer before, "
                 f"which gives {head.shape.channels}. Change {key} or classes."

@@ -20,9 +20,7 @@ def write(model: DarknetModel, folder: Path) -> dict[str, dict[str, Any]]:
     if network.floats > MAX_FLOATS:
         raise YoloError(f"{network.path}: a .pb file cannot hold over 2 GB of weights. Use --formats=darknet.")
     with tf.Graph().as_default() as graph:
-        constants = {
-            name: tf.constant(array, name=name) for name, array in fold_batch_norm(network, model.arrays).items()
-        }
+        constants = {name: tf.constant(array, name=name) for name, array in fold_batch_norm(network, model.arrays)}
         add_named_graph(network, constants)
     write_bytes(folder / "model.pb", graph.as_graph_def().SerializeToString(deterministic=True))
     slots = sum(head.slots for head in network.heads)

@@ -32,12 +32,12 @@ class NetworkEngine(Engine):
 
     def __init__(self, network: Network, arrays: Arrays) -> None:
         self._network = network
-        self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays).items()}
+        self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays)}
         signature = [tf.TensorSpec([None, *network.image])]
         self._predict = tf.function(lambda images: predict(network, folded, images), signature, autograph=False)
 
     def load(self, arrays: Arrays) -> None:
-        for name, array in fold_batch_norm(self._network, arrays).items():
+        for name, array in fold_batch_norm(self._network, arrays):
             self._folded[name].assign(array)
 
     def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]:

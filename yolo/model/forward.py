@@ -1,6 +1,6 @@
 """The forward pass, written once. Given variables it trains; given folded constants it is the frozen graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,13 +11,14 @@ from yolo.darknet.layers import (
     BATCH_NORM_EPSILON,
     Activated,
     AveragePool,
+    BatchNorm,
     Connected,
     Convolution,
     Crop,
     Dropout,
     Gate,
     Local,
-    MaxPool,
+    Pool,
     Reorg,
     Route,
     Shortcut,
@@ -35,6 +36,7 @@ class Training:
 
     seed: tf.Tensor  # int64 [2]
     xla: bool = False
+    max_connected_gradient: float | None = None  # Darknet clips what arrives at a connected layer's output.
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
 
 
@@ -43,16 +45,18 @@ def forward(
 ) -> list[tf.Tensor]:
     """Each head's input, [N, rows, columns, channels], for float32 RGB images [N, H, W, 3] in 0..1.
 
-    Without `training`, the parameters must come from `fold_batch_norm`. With it, a new_coords head gets logits,
-    on which its loss is stable, in place of the logistic that the cfg puts before it.
+    Without `training`, the parameters must come from `fold_batch_norm`. With it, only those of frozen layers do, and
+    a new_coords head gets logits, on which its loss is stable, in place of the logistic that the cfg puts before it.
     """
-    logits = {network.predictor(head).index for head in network.trained_heads} if training else set()
+    logits = {network.predictor(head).index for head in network.heads} if training else set()
     outputs = {IMAGE: images}
     for layer in network.layers:
         with tf.name_scope(layer.name):
             output = _apply(layer, [outputs[index] for index in layer.inputs], parameters, training)
             if isinstance(layer, Activated) and layer.index not in logits:
                 output = ACTIVATIONS[layer.activation](output)
+            if isinstance(layer, Connected) and training and training.max_connected_gradient:
+                output = _clip_gradient(output, training.max_connected_gradient)
         outputs[layer.index] = output
     return [outputs[head.index] for head in network.heads]
 
@@ -62,19 +66,14 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
     match layer:
         case Convolution():
             x = _convolve(layer, x, parameters[f"{layer.owner}/kernel"])
-            bias = parameters[f"{layer.owner}/bias"]
-            if not (training and layer.batch_normalize):
-                return tf.nn.bias_add(x, bias)
-            scale = parameters[f"{layer.owner}/scale"]
-            x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-                x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
-            )
-            training.statistics |= {f"{layer.owner}/mean": mean, f"{layer.owner}/variance": variance}
-            return x
+            return _normalise(x, layer.owner, parameters, training)
         case Connected():
             flat = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [-1, layer.input_count])
             x = tf.matmul(flat, parameters[f"{layer.name}/matrix"], transpose_b=True)
-            return tf.reshape(tf.nn.bias_add(x, parameters[f"{layer.name}/bias"]), [-1, *layer.shape])
+            return _normalise(tf.reshape(x, [-1, *layer.shape]), layer.name, parameters, training)
+        case BatchNorm():
+            gain = parameters.get(f"{layer.name}/gain")
+            return _normalise(x if gain is None else x * gain, layer.name, parameters, training)
         case Local():
             return _local(layer, x, parameters[f"{layer.name}/kernels"], parameters[f"{layer.name}/bias"])
         case AveragePool():
@@ -87,8 +86,8 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
             top, left = (x.shape[1] - layer.shape.height) // 2, (x.shape[2] - layer.shape.width) // 2
             x = x[:, top : top + layer.shape.height, left : left + layer.shape.width]
             return 2 * x - 1 if layer.rescales else x
-        case MaxPool():
-            return _max_pool(layer, x)
+        case Pool():
+            return _pool(layer, x)
         case Route():
             if layer.groups > 1:
                 inputs = [tf.split(source, layer.groups, axis=3)[layer.group_id] for source in inputs]
@@ -108,6 +107,22 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
         case Dropout() | Head():
             return x
     raise NotImplementedError(type(layer).__name__)
+
+
+def _normalise(x: tf.Tensor, owner: str, parameters: Parameters, training: Training | None) -> tf.Tensor:
+    """Batch norm on the batch's own statistics, or only the bias where there is none or it is folded in."""
+    bias, scale = parameters[f"{owner}/bias"], parameters.get(f"{owner}/scale")
+    if scale is None or training is None:
+        return tf.nn.bias_add(x, bias)
+    x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+        x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
+    )
+    training.statistics |= {f"{owner}/mean": mean, f"{owner}/variance": variance}
+    return x
+
+
+def _clip_gradient(x: tf.Tensor, limit: float) -> tf.Tensor:
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda gradient: tf.clip_by_value(gradient, -limit, limit)))(x)
 
 
 def _convolve(layer: Convolution, x: tf.Tensor, kernel: Any) -> tf.Tensor:
@@ -154,12 +169,20 @@ def _reorg(layer: Reorg, x: tf.Tensor) -> tf.Tensor:
     return tf.transpose(x, [0, 2, 3, 1])
 
 
-def _max_pool(layer: MaxPool, x: tf.Tensor) -> tf.Tensor:
+def _pool(layer: Pool, x: tf.Tensor) -> tf.Tensor:
+    if layer.is_average:
+        total, count = (
+            tf.nn.avg_pool2d(padded, layer.size, layer.stride, padding)
+            for padded, padding in (
+                _pad(part, layer, layer.padding // 2, 0.0) for part in (x, tf.ones_like(x[..., :1]))
+            )
+        )
+        return total / count
     x, padding = _pad(x, layer, layer.padding // 2, tf.float32.min)
     return tf.nn.max_pool2d(x, layer.size, layer.stride, padding)
 
 
-def _pad(x: tf.Tensor, layer: Convolution | MaxPool, before: int, value: float) -> tuple[tf.Tensor, str]:
+def _pad(x: tf.Tensor, layer: Convolution | Pool, before: int, value: float) -> tuple[tf.Tensor, str]:
     """Gives the windows Darknet's positions. Returns the input, and the padding mode for the op.
 
     SAME is used where it agrees with Darknet. An op's explicit padding would leave oneDNN, so the rest is a Pad.
@@ -181,14 +204,20 @@ def _with_channels(x: tf.Tensor, channels: int) -> tf.Tensor:
     return x[:, :, :, :channels] if x.shape[3] > channels else x
 
 
-def fold_batch_norm(network: Network, parameters: Parameters) -> dict[str, Any]:
-    """Each layer's weights and bias, with its batch norm inside. Takes arrays or tensors."""
-    folded: dict[str, Any] = {}
-    for layer in network.layers:
+def fold_batch_norm(network: Network, parameters: Parameters, layers: int | None = None) -> Iterator[tuple[str, Any]]:
+    """The named weights and bias of all or the first layers, with the batch norm inside. Takes arrays or tensors.
+
+    They come one layer at a time, so that a caller who copies them never holds them all twice.
+    """
+    for layer in network.layers[:layers]:
         own = {role: parameters[f"{layer.name}/{role}"] for role in layer.array_shapes()}
         if "scale" in own:
             gain = own.pop("scale") / (own.pop("variance") + BATCH_NORM_EPSILON) ** 0.5
             own["bias"] = own["bias"] - own.pop("mean") * gain
-            own |= {"kernel": own["kernel"] * gain} if "kernel" in own else {"matrix": own["matrix"] * gain[:, None]}
-        folded |= {f"{layer.name}/{role}": array for role, array in own.items()}
-    return folded
+            if "kernel" in own:
+                own["kernel"] = own["kernel"] * gain
+            elif "matrix" in own:
+                own["matrix"] = own["matrix"] * gain[:, None]
+            else:
+                own["gain"] = gain
+        yield from ((f"{layer.name}/{role}", array) for role, array in own.items())

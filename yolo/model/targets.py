@@ -1,11 +1,12 @@
-"""The modern recipe's assignment of boxes to slots. It depends on labels alone, so it runs in the pipeline."""
+"""A batch's boxes as padded lists. The modern recipe's assignment depends on labels alone, so it is made here too."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from yolo.darknet.heads import Yolo
+from yolo.darknet.heads import AnchorHead
 from yolo.darknet.network import Network
 
 MAX_ANCHOR_RATIO = 2.0  # At the usual 4, anchors that fit badly draw loose duplicates of small objects.
@@ -19,6 +20,20 @@ class HeadTargets(NamedTuple):
     boxes: tf.Tensor  # float32 [B, T, 4]: x1, y1, x2, y2 as fractions of the input.
     labels: tf.Tensor  # int32 [B, T]
     used: tf.Tensor  # float32 [B, T]: 1, or 0 in the padding.
+
+
+class Truths(NamedTuple):
+    """Each picture's boxes, with the fields of HeadTargets."""
+
+    boxes: tf.Tensor
+    labels: tf.Tensor
+    used: tf.Tensor
+
+
+def encode_truths(batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor) -> Truths:
+    order = tf.argsort(pictures, stable=True)
+    picks = tf.stack([tf.gather(pictures, order), tf.zeros_like(order), order], axis=1)
+    return Truths(*_pad_lists([picks], batch_size, boxes, labels)[0][1:])
 
 
 def encode_targets(
@@ -37,9 +52,16 @@ def encode_targets(
     picks = [
         _assign(head, head_fits, centres, pictures)
         for head, head_fits in zip(
-            network.trained_heads, tf.split(fits, [len(h.mask) for h in network.trained_heads], 1), strict=True
+            network.anchor_heads, tf.split(fits, [len(h.mask) for h in network.anchor_heads], 1), strict=True
         )
     ]
+    return _pad_lists(picks, batch_size, boxes, labels)
+
+
+def _pad_lists(
+    picks: Sequence[tf.Tensor], batch_size: int, boxes: tf.Tensor, labels: tf.Tensor
+) -> tuple[HeadTargets, ...]:
+    """Takes each head's rows of picture, slot and box number, int32 [P, 3], ordered by picture."""
     lists = [tf.RaggedTensor.from_value_rowids(pick, pick[:, 0], batch_size, validate=False) for pick in picks]
     # One length for all heads, a power of two: XLA then compiles a handful of shapes, and no box meets a cap.
     longest = tf.cast(tf.reduce_max([rows.row_lengths() for rows in lists]), tf.float32)
@@ -59,7 +81,7 @@ def encode_targets(
     return tuple(targets)
 
 
-def _assign(head: Yolo, fits: tf.Tensor, centres: tf.Tensor, pictures: tf.Tensor) -> tf.Tensor:
+def _assign(head: AnchorHead, fits: tf.Tensor, centres: tf.Tensor, pictures: tf.Tensor) -> tf.Tensor:
     """Rows of picture, slot and box number, int32 [P, 3], ordered by picture. No slot occurs twice."""
     grid_wh = tf.constant([head.shape.width, head.shape.height], tf.float32)
     points = centres * grid_wh

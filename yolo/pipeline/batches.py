@@ -1,13 +1,14 @@
 """The training pipeline. A batch is a function of the seed and the step, whatever came before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from yolo.config.settings import AugmentSettings
-from yolo.pipeline import colour, mosaic, placement, seeds
+from yolo.pipeline import colour, mosaic, placement, seeds, sizes
 from yolo.pipeline.decoding import reduced_size
 from yolo.pipeline.source import DiskSource
 from yolo.runtime import cpu_count
@@ -26,22 +27,31 @@ class Boxes(NamedTuple):
 @dataclass(frozen=True)
 class BatchPlan:
     batch_size: int
-    input_wh: tuple[int, int]
+    sizes_wh: Sequence[tuple[int, int]]  # The input's, as from `sizes.size_choices`.
     letterbox: bool
     augment: AugmentSettings
     seed: int
     steps: int
+    colour_by_ratio: bool = False
 
 
 def training_batches(
-    source: DiskSource, plan: BatchPlan, encode: Callable[[Boxes], Any], first_step: int = 0
+    source: DiskSource, plan: BatchPlan, encode: Callable[[Boxes, tuple[int, int]], Any], first_step: int = 0
 ) -> tf.data.Dataset:
-    """The remaining steps' pairs of images, uint8 [B, H, W, 3], and what `encode` makes of their boxes."""
+    """The remaining steps' pairs of images, uint8 [B, H, W, 3], and what `encode` makes of their boxes and size."""
+
+    def make_sized(step: tf.Tensor, elements: tf.Tensor, input_wh: tuple[int, int]) -> tuple[tf.Tensor, Any]:
+        images, boxes = _augment(source, plan, input_wh, step, elements)
+        return images, encode(boxes, input_wh)
 
     @tf.autograph.experimental.do_not_convert
     def make_batch(step: tf.Tensor, elements: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        images, boxes = _augment(source, plan, step, elements)
-        return images, encode(boxes)
+        distinct = list(dict.fromkeys(plan.sizes_wh))
+        branches = [partial(make_sized, step, elements, size) for size in distinct]
+        if len(branches) == 1:
+            return branches[0]()
+        choice = sizes.draw_choice(len(plan.sizes_wh), plan.seed, step, plan.steps)
+        return tf.switch_case(tf.gather([distinct.index(size) for size in plan.sizes_wh], choice), branches)
 
     elements = source.stream(plan.seed, first_step * plan.batch_size).batch(plan.batch_size, drop_remainder=True)
     numbered = elements.take(plan.steps - first_step).enumerate(first_step)
@@ -53,20 +63,21 @@ def training_batches(
     return numbered.map(make_batch, min(cpu_count(), MAX_PARALLEL_BATCHES)).prefetch(2).with_options(options)
 
 
-def _augment(source: DiskSource, plan: BatchPlan, step: tf.Tensor, elements: tf.Tensor) -> tuple[tf.Tensor, Boxes]:
-    augment, input_wh, batch_size = plan.augment, plan.input_wh, plan.batch_size
+def _augment(
+    source: DiskSource, plan: BatchPlan, input_wh: tuple[int, int], step: tf.Tensor, elements: tf.Tensor
+) -> tuple[tf.Tensor, Boxes]:
+    augment, batch_size = plan.augment, plan.batch_size
 
     def draw(purpose: int, count: int) -> tf.Tensor:
         return seeds.uniform(plan.seed, purpose, step, [batch_size, count])
 
     labelled = source.load(elements)
-    reductions, sizes_wh = reduced_size(labelled.sizes_wh, input_wh)
+    reductions, sizes_wh = reduced_size(labelled.sizes_wh, source.input_wh)
     is_closing = step >= round(plan.steps * (1 - augment.closing))
-    placed = placement.draw_placement(
-        draw(seeds.PLACEMENT, placement.DRAWS), sizes_wh, input_wh, plan.letterbox, augment, is_closing
-    )
+    draws = draw(seeds.PLACEMENT, placement.DRAWS), draw(seeds.JITTER, placement.JITTER_DRAWS)
+    placed = placement.draw_placement(*draws, sizes_wh, input_wh, plan.letterbox, augment, is_closing)
     cuts_xy = mosaic.draw_cuts(draw(seeds.MOSAIC, mosaic.DRAWS), input_wh, tf.where(is_closing, 0.0, augment.mosaic))
-    matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing)
+    matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing, plan.colour_by_ratio)
 
     def place(picture: tuple[tf.Tensor, ...]) -> tf.Tensor:
         key, reduction, window_xywh, target_xywh, mirrored = picture

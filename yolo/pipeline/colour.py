@@ -13,12 +13,21 @@ _TO_GREY = np.full((3, 3), 1 / 3, np.float32)
 _QUARTER_TURN = np.array([[0, 1, -1], [-1, 0, 1], [1, -1, 0]], np.float32) / np.float32(math.sqrt(3))
 
 
-def draw_colour(draws: tf.Tensor, augment: AugmentSettings, is_closing: tf.Tensor) -> tf.Tensor:
-    """Matrices [B, 3, 3] for RGB row vectors, from draws [B, DRAWS] in -1..1. A hue turns about the grey axis."""
+def draw_colour(draws: tf.Tensor, augment: AugmentSettings, is_closing: tf.Tensor, by_ratio: bool = False) -> tf.Tensor:
+    """Matrices [B, 3, 3] for RGB row vectors, from draws [B, DRAWS] in -1..1. A hue turns about the grey axis.
+
+    With `by_ratio`, as in Darknet, saturation and brightness rise by the inverse of the factor by which they may fall.
+    """
+
+    def factor(draw: tf.Tensor, share: float) -> tf.Tensor:
+        if by_ratio:
+            return (1 + tf.abs(draw) * share / max(1 - share, 0.1)) ** tf.sign(draw)
+        return 1 + draw * share
+
     hue, saturation, brightness = tf.unstack(draws[:, :, None, None] * tf.where(is_closing, 0.5, 1.0), axis=1)
     angle = hue * (augment.hue * 2 * math.pi)
     turn = tf.cos(angle) * (np.eye(3, dtype=np.float32) - _TO_GREY) + tf.sin(angle) * _QUARTER_TURN
-    return (turn * (1 + saturation * augment.saturation) + _TO_GREY) * (1 + brightness * augment.brightness)
+    return (turn * factor(saturation, augment.saturation) + _TO_GREY) * factor(brightness, augment.brightness)
 
 
 @tf.function(jit_compile=True, autograph=False)

@@ -8,6 +8,8 @@ from yolo.config.settings import AugmentSettings
 
 GREY = 128  # Darknet's letterbox colour.
 DRAWS = 7
+JITTER_DRAWS = 6
+MIN_WINDOW_SHARE = 0.05
 
 
 class Placement(NamedTuple):
@@ -20,20 +22,30 @@ class Placement(NamedTuple):
 
 def draw_placement(
     draws: tf.Tensor,
+    jitter_draws: tf.Tensor,
     sizes_wh: tf.Tensor,
     input_wh: tuple[int, int],
     letterbox: bool,
     augment: AugmentSettings,
     is_closing: tf.Tensor,
 ) -> Placement:
-    """Takes draws [B, DRAWS] from -1..1, and the pictures' reduced sizes, float32 [B, 2]."""
+    """Takes draws [B, DRAWS] and [B, JITTER_DRAWS] from -1..1, and the pictures' reduced sizes, float32 [B, 2]."""
     zoom, stretch, position, shift, flip = tf.split(draws, [1, 1, 2, 2, 1], axis=1)
     strength = tf.where(is_closing, 0.5, 1.0)
     canvas = tf.constant(input_wh, tf.float32)
-    fitted = sizes_wh * tf.reduce_min(canvas / sizes_wh, axis=1, keepdims=True) if letterbox else canvas
+    shown = 1.0  # The share of each side of the picture that is fitted to the input.
+    if augment.jitter is not None:
+        before, after = _draw_margins(jitter_draws * strength, augment.jitter, augment.resize or 1)
+        shown = tf.maximum(1 - before - after, MIN_WINDOW_SHARE)
+    fitted = (
+        sizes_wh * tf.reduce_min(canvas / (sizes_wh * shown), axis=1, keepdims=True) if letterbox else canvas / shown
+    )
     placed = fitted * (1 + zoom * augment.scale * strength) * (1 + stretch * augment.stretch * strength * [0.5, -0.5])
-    # A small picture lands anywhere in the input, and a large one shows any part of itself.
-    origin = (canvas - placed) * (1 + position) / 2 + shift * augment.shift * strength * tf.minimum(canvas, placed)
+    if augment.jitter is None:  # A small picture lands anywhere in the input, and a large one shows any part of itself.
+        origin = (canvas - placed) * (1 + position) / 2
+    else:
+        origin = (canvas - placed * (1 + before - after)) / 2
+    origin += shift * augment.shift * strength * tf.minimum(canvas, placed)
 
     low = tf.clip_by_value(tf.round(origin), 0.0, canvas - 1)
     high = tf.clip_by_value(tf.round(origin + placed), low + 1, canvas)
@@ -48,6 +60,13 @@ def draw_placement(
         target_xywh=tf.cast(tf.concat([corner, high - low], axis=1), tf.int32),
         mirrored=mirrored[:, 0],
     )
+
+
+def _draw_margins(draws: tf.Tensor, jitter: float, resize: float) -> list[tf.Tensor]:
+    """How far the left and top edges, then the right and bottom ones, move inwards: two [B, 2], as shares of a side."""
+    outmost, inmost = (1 - resize) / 2, (1 - 1 / resize) / 2
+    zooms = outmost + (inmost - outmost) * (1 + draws[:, 4:]) / 2
+    return tf.split(draws[:, :4] * jitter + tf.repeat(zooms, 2, axis=1), 2, axis=1)
 
 
 def place_pixels(

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-BLOCK_ORDER, WINDOW_ORDER, PLACEMENT, MOSAIC, COLOUR, DROPOUT = range(6)
+BLOCK_ORDER, WINDOW_ORDER, PLACEMENT, MOSAIC, COLOUR, DROPOUT, JITTER, SIZE = range(8)
 
 
 def derive(seed: int, purpose: int, counter: tf.Tensor | int) -> tf.Tensor:

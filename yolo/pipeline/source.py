@@ -50,7 +50,7 @@ class DiskSource:
     """Streams records, and decodes only the part of each picture that is used."""
 
     def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
-        self._input_wh = input_wh
+        self.input_wh = input_wh  # The largest input, which no picture is reduced below.
         self._images = split.images
         self._paths = tf.constant([bytes(split.folder / shard.file) for shard in split.shards])
         blocks = [(number, *block) for number, shard in enumerate(split.shards) for block in shard.blocks]
@@ -111,7 +111,7 @@ class MemorySource(DiskSource):
 
     def _decode_whole(self, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
         labelled = _parse(record)
-        reductions, sizes_wh = reduced_size(labelled.sizes_wh, self._input_wh)
+        reductions, sizes_wh = reduced_size(labelled.sizes_wh, self.input_wh)
         whole = tf.pad(tf.cast(tf.math.ceil(sizes_wh[0]), tf.int32), [[2, 0]])
         pixels = decode_window(labelled.keys[0], reductions[0], whole)
         return pixels, labelled.sizes_wh, tf.shape(labelled.labels), labelled.boxes, labelled.labels

@@ -62,7 +62,10 @@ def locate_model(
     if labels:
         located = located._replace(names=_read_names(Path(labels), len(located.names)))
     if image_size and isinstance(located, DarknetModel):
-        return located._replace(network=located.network.with_size(image_size))
+        network = located.network.with_size(image_size)
+        if network.array_shapes() != located.network.array_shapes():
+            raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
+        return located._replace(network=network)
     if (
         image_size
         and isinstance(located, FrozenModel)

@@ -30,7 +30,7 @@ def build_meta_graph(network: Network) -> bytes:
             for name, shape in network.array_shapes().items()
         }
         with tf.name_scope("fold_batch_norm"):
-            folded = fold_batch_norm(network, variables)
+            folded = dict(fold_batch_norm(network, variables))
         add_named_graph(network, folded)
         saver = v1.train.Saver(variables | {STEP_NAME: v1.train.get_or_create_global_step()})
         return saver.export_meta_graph(clear_devices=True).SerializeToString()

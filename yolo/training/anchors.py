@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from yolo.darknet.heads import Region
 from yolo.darknet.network import Network
 
 MAX_RATIO = 4.0
@@ -28,10 +29,20 @@ def cluster_sizes(boxes_wh: np.ndarray, labels: np.ndarray, count: int) -> np.nd
 
 def fit_anchors(network: Network, boxes_wh: np.ndarray, labels: np.ndarray) -> Network:
     """The network with new anchors: whole pixels, and the smallest on the finest grid."""
-    heads = sorted(network.trained_heads, key=lambda head: -head.shape.width)
+    heads = sorted(network.anchor_heads, key=lambda head: -head.shape.width)
     count = sum(len(head.mask) for head in heads)
     every = max(1, len(labels) // 20_000)
-    anchors = ",".join(str(round(side)) for side in cluster_sizes(boxes_wh[::every], labels[::every], count).ravel())
-    numbers = iter(range(count))
-    masks = {head.index: ",".join(str(next(numbers)) for _ in head.mask) for head in heads}
-    return network.edited({index: {"mask": mask, "anchors": anchors, "num": count} for index, mask in masks.items()})
+    anchors_wh = cluster_sizes(boxes_wh[::every], labels[::every], count).round()
+    numbers, edits = iter(range(count)), {}
+    for head in heads:
+        mask = [next(numbers) for _ in head.mask]
+        if isinstance(head, Region):  # It lists only its own anchors, in grid cells.
+            cells_wh = anchors_wh[mask] * (head.shape.width, head.shape.height) / network.size_wh
+            edits[head.index] = {"anchors": _listed(cells_wh)}
+        else:
+            edits[head.index] = {"mask": _listed(mask), "anchors": _listed(anchors_wh), "num": str(count)}
+    return network.edited(edits)
+
+
+def _listed(numbers: np.ndarray | list[int]) -> str:
+    return ",".join(f"{number:g}" for number in np.ravel(numbers))

@@ -1,31 +1,63 @@
-"""The pipeline that a plan calls for, joined to its network's target encoder."""
+"""The pipeline that a plan calls for, and the loss that reads its targets."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from yolo.model.loss import count_positives
-from yolo.model.targets import HeadTargets, encode_targets
+from yolo.darknet.network import Network
+from yolo.model.darknet_loss.total import darknet_loss
+from yolo.model.modern_loss import count_positives, modern_loss
+from yolo.model.targets import HeadTargets, Truths, encode_targets, encode_truths
 from yolo.pipeline.batches import BatchPlan, Boxes, training_batches
+from yolo.pipeline.sizes import size_choices
 from yolo.pipeline.source import DiskSource, MemorySource
 from yolo.training.plan import Plan
 
 
-class Targets(NamedTuple):
+class Assigned(NamedTuple):
     heads: tuple[HeadTargets, ...]
     positives: tf.Tensor  # float32 [B]: the whole batch's count for every picture, so that any share has it.
+
+
+Targets = Assigned | Truths  # The modern loss assigns slots in the pipeline; Darknet's do it by the predictions.
 
 
 def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
     """Pairs of images, uint8 [B, H, W, 3], and their Targets."""
     network, batch_size, settings = plan.network, plan.batch_size, plan.settings
+    model_labels = [plan.start.classes.index(name) for name in plan.train.classes]
 
-    def encode(boxes: Boxes) -> Targets:
-        heads = encode_targets(network, batch_size, *boxes)
+    def encode(found: Boxes, input_wh: tuple[int, int]) -> Targets:
+        labelled = batch_size, found.pictures, found.boxes, tf.gather(model_labels, found.labels)
+        if plan.has_darknet_loss:
+            return encode_truths(*labelled)
+        heads = encode_targets(network.with_size(input_wh), *labelled)
         # The floor keeps a batch that is nearly all background from shouting down the others.
-        return Targets(heads, tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size)))
+        return Assigned(heads, tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size)))
 
-    batch_plan = BatchPlan(batch_size, network.size_wh, network.letterbox, settings.augment, settings.seed, plan.steps)
+    unit = math.lcm(
+        network.net.integer("resize_step", 32), *(_stride(network, head.shape.width) for head in network.heads)
+    )
+    sizes = size_choices(network.size_wh, settings.augment.multiscale or 1, unit)
+    is_darknet = settings.recipe == "darknet"
+    batch_plan = BatchPlan(
+        batch_size, sizes, network.letterbox, settings.augment, settings.seed, plan.steps, is_darknet
+    )
     with tf.device("CPU:0"):
-        source = (MemorySource if plan.cache_train else DiskSource)(plan.train, network.size_wh)
+        source = (MemorySource if plan.cache_train else DiskSource)(plan.train, sizes[-1])
         return training_batches(source, batch_plan, encode, first_step)
+
+
+def _stride(network: Network, columns: int) -> int:
+    return 2 ** round(math.log2(network.image.width / columns))
+
+
+def batch_loss(
+    network: Network, logits: Sequence[tf.Tensor], targets: Targets, batch_size: int, step: tf.Tensor, seed: tf.Tensor
+) -> tf.Tensor:
+    """These pictures' share of the loss of a batch of `batch_size`. The step is counted from 0."""
+    if isinstance(targets, Truths):
+        return darknet_loss(network, logits, targets, (step + 1) * batch_size, seed) / batch_size
+    return modern_loss(network, logits, targets.heads, targets.positives[0])

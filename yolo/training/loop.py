@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +51,9 @@ class Loop:
         logger.info(f"  {'devices':<14}{devices} {'GPU' if on_gpu else 'CPU'}{', with XLA' * xla}")
         self._learner = Learner(plan, self._strategy, xla)
         self._meta_graph = build_meta_graph(plan.network)
-        self._validator = plan.val and Validator(plan.network, plan.initial_weights, plan.val, plan.cache_val)
+        self._validator = plan.val and Validator(
+            plan.network, plan.initial.arrays, plan.start.classes, plan.val, plan.cache_val
+        )
         self.step, self._seconds = 0, 0.0
         self._restore()
         self._metrics = [row for row in run.metrics() if row["step"] <= self.step]
@@ -71,15 +73,16 @@ class Loop:
 
     def _train(self, should_stop: Callable[[], bool]) -> None:
         plan = self._plan
-        batches, take_step = self._batches()
+        dataset = self._batches()
+        batches, batch_spec = iter(dataset), dataset.element_spec
         interval, unread = _Interval(), []
         with progress(None, plan.steps, "training", "step", self.step) as bar:
             while self.step < plan.steps:
                 started = time.perf_counter()
                 batch = next(batches)
                 interval.input_seconds += time.perf_counter() - started
-                unread.append(take_step(*batch))
                 self.step += 1
+                unread.append(self._learner.step(self.step, batch, batch_spec))
 
                 is_last, is_stopping = self.step == plan.steps, should_stop()
                 validates = is_last or self.step % plan.validate_every_steps == 0
@@ -105,14 +108,11 @@ class Loop:
                 if is_stopping:
                     return
 
-    def _batches(self) -> tuple[Iterator[Any], Callable[..., tf.Tensor]]:
-        """The distributed batches, and the step traced once for any length of their target lists."""
+    def _batches(self) -> tf.distribute.DistributedDataset:
         dataset, replicas = planned_batches(self._plan, self.step), self._strategy.num_replicas_in_sync
         if replicas > 1:
             dataset = dataset.rebatch(self._plan.batch_size // replicas, drop_remainder=True)
-        distributed = self._strategy.distribute_datasets_from_function(lambda _: dataset)
-        step = tf.function(self._learner.step, autograph=False).get_concrete_function(*distributed.element_spec)
-        return iter(distributed), step
+        return self._strategy.distribute_datasets_from_function(lambda _: dataset)
 
     def _restore(self) -> None:
         if steps := self._run.checkpoint_steps():
@@ -125,7 +125,7 @@ class Loop:
         if not is_finite:
             raise YoloError(
                 f"{self._run.path}: training diverged by step {self.step:,}; the earlier saves are intact. "
-                f"Start a new --run_dir with a --learning_rate below {self._plan.learning_rate:g}."
+                f"Start a new --run_dir with a --learning_rate below {self._plan.settings.learning_rate:g}."
             )
 
     def _snapshot(self) -> dict[str, np.ndarray]:
@@ -136,7 +136,10 @@ class Loop:
     def _validate(self, interval: _Interval) -> bool:
         """Logs a line of metrics, and returns whether this step is the best so far."""
         plan, steps = self._plan, len(interval.losses)
-        per_class = self._validator.score(self._snapshot()) if self._validator else {}
+        per_class = {}
+        if self._validator:
+            self._validator.load(self._snapshot())
+            per_class = self._validator.score()
         row: dict[str, Any] = {
             "step": self.step,
             "epoch": round(self.step * plan.batch_size / plan.train.images, 3),

@@ -1,40 +1,68 @@
-"""Update rules and the schedule. A rule updates one variable, and names the state that it keeps for it."""
+"""Update rules. A rule updates one variable, and names the state that it keeps for it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from yolo.darknet.layers import Convolution
 from yolo.darknet.network import Network
-
-WARMUP_SHARE = 0.05
-FINAL_RATE_SHARE = 0.02
+from yolo.darknet.weights import KERNEL_ROLES
+from yolo.training.recipes import Recipe
 
 
 class Rule(NamedTuple):
     slots: tuple[str, ...]
-    apply: Callable[..., None]  # (variable, gradient, rate, updates so far and this one, *slots)
+    apply: Callable[..., None]  # (recipe, variable, gradient, rate, updates so far and this one, *slots)
 
 
-def scheduled_rate(peak: float, step: tf.Tensor, steps: int) -> tf.Tensor:
-    """A linear rise, then a linear fall. `step` is float32 and counts from 1."""
-    warmup_steps = min(max(steps * WARMUP_SHARE, 20), 1000, steps / 2)
-    falling = 1 - (1 - FINAL_RATE_SHARE) * (step - warmup_steps) / (steps - warmup_steps)
-    return peak * tf.minimum(step / warmup_steps, falling)
+@dataclass(frozen=True)
+class Update:
+    """How one array is trained."""
+
+    recipe: Recipe
+    rule: Rule
+    rate_share: float
+    decay: float
+
+    def apply(
+        self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor, slots: Sequence[tf.Variable]
+    ) -> None:
+        if self.rate_share != 1:
+            rate *= self.rate_share
+        if self.decay and self.recipe.decays_through_gradient:
+            gradient += self.decay * variable
+        elif self.decay:
+            variable.assign(variable * (1 - rate * self.decay))
+        self.rule.apply(self.recipe, variable, gradient, rate, step, *slots)
 
 
-def _sgd(variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, _: tf.Tensor, velocity: tf.Variable) -> None:
+def _sgd(
+    recipe: Recipe, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, _: tf.Tensor, velocity: tf.Variable
+) -> None:
+    """The rate multiplies the whole velocity, as in Darknet, so a change of rate acts at once."""
     tf.raw_ops.ResourceApplyMomentum(
-        var=variable.handle, accum=velocity.handle, lr=rate, grad=gradient, momentum=0.937, use_nesterov=True
+        var=variable.handle,
+        accum=velocity.handle,
+        lr=rate,
+        grad=gradient,
+        momentum=recipe.momentum,
+        use_nesterov=recipe.nesterov,
     )
 
 
 def _adam(
-    variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor, mean: tf.Variable, square: tf.Variable
+    recipe: Recipe,
+    variable: tf.Variable,
+    gradient: tf.Tensor,
+    rate: tf.Tensor,
+    step: tf.Tensor,
+    mean: tf.Variable,
+    square: tf.Variable,
 ) -> None:
-    beta1, beta2 = 0.9, 0.99
+    beta1, beta2, epsilon = recipe.adam
     tf.raw_ops.ResourceApplyAdam(
         var=variable.handle,
         m=mean.handle,
@@ -44,12 +72,23 @@ def _adam(
         lr=rate,
         beta1=beta1,
         beta2=beta2,
-        epsilon=1e-8,
+        epsilon=epsilon,
         grad=gradient,
     )
 
 
-def _muon(variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, _: tf.Tensor, velocity: tf.Variable) -> None:
+def _rmsprop(
+    _: Recipe, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, __: tf.Tensor, square: tf.Variable
+) -> None:
+    mean_square = square.assign(0.9 * square + 0.1 * tf.square(gradient))
+    tf.raw_ops.ResourceApplyGradientDescent(
+        var=variable.handle, alpha=rate, delta=gradient * tf.math.rsqrt(mean_square + 1e-10)
+    )
+
+
+def _muon(
+    _: Recipe, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, __: tf.Tensor, velocity: tf.Variable
+) -> None:
     """Nesterov momentum, made orthogonal so that every direction learns alike, at the size of an Adam step."""
     momentum = 0.9
     direction = gradient + momentum * velocity.assign(momentum * velocity + gradient)
@@ -69,17 +108,25 @@ def orthogonalise(matrix: tf.Tensor) -> tf.Tensor:
     return matrix
 
 
-SGD = Rule(("velocity",), _sgd)
-ADAM = Rule(("mean", "square"), _adam)
-MUON = Rule(("velocity",), _muon)
+RULES = {
+    "sgd": Rule(("velocity",), _sgd),
+    "adamw": Rule(("mean", "square"), _adam),
+    "rmsprop": Rule(("square",), _rmsprop),
+    "muon": Rule(("velocity",), _muon),
+}
 
 
-def choose_rules(network: Network, optimizer: str) -> dict[str, Rule]:
-    """The rule for each trained array. Muon suits the dense kernels between the first layer and the last ones."""
-    trained = [name for name in network.array_shapes() if not name.endswith(("/mean", "/variance"))]
-    rules = dict.fromkeys(trained, SGD if optimizer == "sgd" else ADAM)
-    if optimizer == "muon":
-        outer = {0, *(network.predictor(head).index for head in network.trained_heads)}
-        dense = (layer for layer in network.layers if isinstance(layer, Convolution) and layer.groups == 1)
-        rules |= {f"{layer.name}/kernel": MUON for layer in dense if layer.index not in outer and layer.array_shapes()}
-    return rules
+def choose_updates(network: Network, recipe: Recipe, frozen_layers: int) -> dict[str, Update]:
+    """The update of each trained array. Muon suits the dense convolutions between the first layer and the last ones."""
+    settings, updates = recipe.settings, {}
+    first = next(layer for layer in network.layers if layer.floats)
+    outer = {first.index, *(network.predictor(head).index for head in network.heads)}
+    for layer in network.layers[frozen_layers:]:
+        is_hidden = isinstance(layer, Convolution) and layer.groups == 1 and layer.index not in outer
+        for role in layer.array_shapes():
+            if role not in ("mean", "variance"):
+                is_kernel = role in KERNEL_ROLES
+                name = "adamw" if settings.optimizer == "muon" and not (is_kernel and is_hidden) else settings.optimizer
+                share, decay = recipe.rate_share(layer, is_kernel), settings.weight_decay * is_kernel
+                updates[f"{layer.name}/{role}"] = Update(recipe, RULES[name], share, decay)
+    return updates

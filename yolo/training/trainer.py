@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shlex
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,20 +10,20 @@ import filelock
 
 from yolo.config.flags import flag_values, format_flagfile, parse_flags
 from yolo.config.settings import TrainSettings
-from yolo.console import table
 from yolo.darknet.network import read_network
 from yolo.datasets.names import write_names
 from yolo.errors import YoloError
 from yolo.files import write_json, write_text
-from yolo.inference.evaluation import format_score
 from yolo.runs.folder import RunFolder, RunInfo
 from yolo.runtime import start_tensorflow
-from yolo.training.plan import Plan, describe_plan, plan_run
+from yolo.training.description import Scores, describe_plan, describe_result
+from yolo.training.plan import Plan, plan_run
+from yolo.training.start import Start
 
 logger = logging.getLogger(__name__)
 
 # Settings that may change when a run resumes. Files are compared by content, not by path.
-_FREE_SETTINGS = {"data", "run_dir", "model", "weights", "keep", "cache", "xla", "cpu_devices"}
+_FREE_SETTINGS = {"data", "run_dir", "model", "weights", "weights_labels", "keep", "cache", "xla", "cpu_devices"}
 _FREE_SETTINGS |= {"save_every_steps", "validate_every_steps"}
 
 
@@ -37,7 +36,8 @@ def train(settings: TrainSettings) -> RunFolder:
             logger.info(f"{run.path} has already taken all its {plan.steps:,} steps. A new run needs a new --run_dir.")
         else:
             logger.info(f"Training in {run.path}:\n{describe_plan(plan)}")
-            start_tensorflow(onednn=plan.batch_size > (settings.cpu_devices or 1))  # See uses_onednn.
+            devices = settings.cpu_devices or 1
+            start_tensorflow(onednn=plan.batch_size > devices * plan.parts_per_device(devices))  # See uses_onednn.
             from yolo.training.loop import Loop
 
             loop = Loop(plan, run)
@@ -45,7 +45,7 @@ def train(settings: TrainSettings) -> RunFolder:
                 loop.run(should_stop)
             if loop.step < plan.steps:
                 raise YoloError(f"{run.path}: stopped and saved at step {loop.step:,}. The same command resumes.")
-    _report(run)
+    logger.info(describe_result(run, _score_old_model(plan)))
     return run
 
 
@@ -81,10 +81,9 @@ def _stop_signals() -> Iterator[Callable[[], bool]]:
 
 def _start_or_resume(plan: Plan, run: RunFolder) -> None:
     content = repr((plan.train.classes, [shard.sha256 for shard in plan.train.shards]))
-    weights = plan.settings.weights
     info = RunInfo(
         records_sha256=hashlib.sha256(content.encode()).hexdigest(),
-        weights_sha256=hashlib.sha256(weights.read_bytes()).hexdigest() if weights else None,
+        weights_sha256=_digest_start(plan.start),
         picks_best=plan.picks_best,
     )
     if not run.info_file.exists():
@@ -95,11 +94,21 @@ def _start_or_resume(plan: Plan, run: RunFolder) -> None:
         _require_same_run(plan, run, info)
     write_json(run.info_file, info.model_dump())
     write_text(run.cfg, plan.network.to_cfg())
-    write_names(run.labels, plan.train.classes)
+    write_names(run.labels, plan.start.classes)
     write_text(run.settings, format_flagfile(plan.settings))
     run.backup.mkdir(exist_ok=True)
     run.binaries.mkdir(exist_ok=True)
     run.sweep()
+
+
+def _digest_start(start: Start) -> str | None:
+    """Of the weights, and of their names if given: those decide the order of the classes."""
+    if not start.source:
+        return None
+    with start.source.path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update("\n".join(start.old_classes or []).encode())
+    return digest.hexdigest()
 
 
 def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
@@ -113,7 +122,7 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     if stored.records_sha256 != info.records_sha256:
         changes.insert(0, "the training records differ")
     if stored.weights_sha256 != info.weights_sha256:
-        changes.append("it started from other --weights")
+        changes.append("it started from other --weights or --weights_labels")
     if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
         changes.append("the network differs")
     # One .weights file alone is a first save that was cut short.
@@ -126,17 +135,12 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
         )
 
 
-def _report(run: RunFolder) -> None:
-    steps = run.checkpoint_steps()
-    best, last = run.best_step(steps), steps[-1]
-    rows = {row["step"]: row for row in run.metrics()}
-    shown = {f"best (step {best})": rows.get(best), f"last (step {last})": rows.get(last)}
-    columns = {title: row for title, row in list(shown.items())[best == last :] if row and row["ap50"] is not None}
-    if columns:
-        scores = [[*row["ap50_per_class"].values(), row["ap50"]] for row in columns.values()]
-        names = [*next(iter(columns.values()))["ap50_per_class"], "mean"]
-        cells = [[name, *map(format_score, values)] for name, *values in zip(names, *scores, strict=True)]
-        logger.info(table([["AP50", *columns], *cells]))
-    logger.info(
-        f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={shlex.quote(str(run.path))}"
-    )
+def _score_old_model(plan: Plan) -> Scores | None:
+    """The model that the run upgrades, at its own size and anchors, on the run's validation pictures."""
+    source, names = plan.start.source, plan.start.old_classes
+    if not (source and names and plan.val) or set(names).isdisjoint(plan.start.classes):
+        return None
+    start_tensorflow()
+    from yolo.training.validation import Validator
+
+    return Validator(source.network, source.arrays, names, plan.val, cache=False).score()

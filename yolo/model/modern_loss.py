@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from yolo.darknet.heads import GaussianYolo, Region
 from yolo.darknet.network import Network
-from yolo.model.heads import OBJECTNESS, to_boxes
+from yolo.model.heads import to_boxes
 from yolo.model.targets import HeadTargets
 
 BOX_GAIN = 2.0
@@ -33,7 +34,7 @@ def count_positives(targets: Sequence[HeadTargets]) -> tf.Tensor:
     return tf.add_n([tf.reduce_sum(head.used) for head in targets])
 
 
-def detection_loss(
+def modern_loss(
     network: Network, logits: Sequence[tf.Tensor], targets: Sequence[HeadTargets], positives: tf.Tensor
 ) -> tf.Tensor:
     """The loss summed over these pictures, per positive slot.
@@ -44,16 +45,20 @@ def detection_loss(
         targets: For the same pictures.
         positives: What to divide by: `count_positives` of the whole batch, over all devices.
     """
-    picked, boxes, all_slots = [], [], []
-    for head, output, head_targets in zip(network.trained_heads, logits, targets, strict=True):
-        entries = tf.reshape(output, [-1, head.slots, 5 + head.classes])
-        all_slots.append(tf.reduce_sum(tf.nn.softplus(entries[:, :, OBJECTNESS])))
-        box_entries, rest = tf.split(tf.gather(entries, head_targets.slots, batch_dims=1), [OBJECTNESS, -1], axis=2)
+    picked, boxes, all_slots, extras = [], [], [], []
+    for head, output, head_targets in zip(network.anchor_heads, logits, targets, strict=True):
+        entries = tf.reshape(output, [-1, head.slots, head.BOX_ENTRIES + 1 + head.classes])
+        all_slots.append(tf.reduce_sum(tf.nn.softplus(entries[:, :, head.BOX_ENTRIES])))
+        box_entries, rest = tf.split(
+            tf.gather(entries, head_targets.slots, batch_dims=1), [head.BOX_ENTRIES, -1], axis=2
+        )
         cells, anchors = head_targets.slots // len(head.mask), head_targets.slots % len(head.mask)
         cells_xy = tf.cast(tf.stack([cells % head.shape.width, cells // head.shape.width], axis=2), tf.float32)
         box_entries = tf.sigmoid(box_entries) if head.new_coords else box_entries
         boxes.append(to_boxes(head, box_entries, cells_xy, tf.gather(head.anchors_wh, anchors), network.size_wh))
         picked.append(rest)
+        if isinstance(head, GaussianYolo):
+            extras.append(_uncertainty_loss(box_entries[:, :, 1::2], boxes[-1], head_targets))
 
     joined = HeadTargets(*(tf.concat(parts, axis=1) for parts in zip(*targets, strict=True)))
     objectness, classes = tf.split(tf.concat(picked, axis=1), [1, network.classes], axis=2)
@@ -64,6 +69,18 @@ def detection_loss(
     # Cross-entropy is softplus(z) - target * z, so no dense target is needed: the target is the IoU at a positive
     # and 0 elsewhere.
     objectness_loss = tf.add_n(all_slots) - tf.reduce_sum(joined.used * tf.stop_gradient(iou) * objectness[:, :, 0])
-    class_terms = tf.nn.softplus(classes) - tf.one_hot(joined.labels, network.classes) * classes
-    class_loss = tf.reduce_sum(joined.used[:, :, None] * class_terms)
-    return (BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss + CLASS_GAIN * class_loss) / positives
+    if isinstance(network.heads[0], Region):  # It decodes with a softmax.
+        class_terms = tf.reduce_logsumexp(classes, axis=2)
+    else:
+        class_terms = tf.reduce_sum(tf.nn.softplus(classes), axis=2)
+    class_terms -= tf.reduce_sum(tf.one_hot(joined.labels, network.classes) * classes, axis=2)
+    class_loss = tf.reduce_sum(joined.used * class_terms)
+    return sum(extras, BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss + CLASS_GAIN * class_loss) / positives
+
+
+def _uncertainty_loss(logits: tf.Tensor, boxes: tf.Tensor, targets: HeadTargets) -> tf.Tensor:
+    """Teaches a Gaussian head how far off each of its x, y, w and h is, as a share of the truth's size."""
+    low, high = tf.split(tf.stop_gradient(boxes) - targets.boxes, 2, axis=2)
+    sizes = tf.tile(targets.boxes[:, :, 2:] - targets.boxes[:, :, :2], [1, 1, 2])
+    errors = tf.minimum(tf.abs(tf.concat([(low + high) / 2, high - low], axis=2)) / sizes, 1.0)
+    return tf.reduce_sum(targets.used * tf.reduce_mean(tf.nn.softplus(logits) - errors * logits, axis=2))

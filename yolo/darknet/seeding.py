@@ -1,0 +1,28 @@
+"""A .weights file for a new network, seeded with the leading layers of another."""
+
+import logging
+
+from yolo.config.settings import WeightsSettings
+from yolo.darknet.fresh import fresh_weights
+from yolo.darknet.network import read_body, read_network
+from yolo.darknet.summary import layer_table
+from yolo.darknet.transfer import read_source, take_leading
+from yolo.darknet.weights import write_weights
+from yolo.errors import YoloError
+from yolo.files import find_config
+
+logger = logging.getLogger(__name__)
+
+
+def make_weights(settings: WeightsSettings) -> None:
+    if settings.output.exists():
+        raise YoloError(f"{settings.output}: would be overwritten. Move it, or choose another --output.")
+    network = read_network(find_config(settings.model, ".cfg"))
+    source = read_source(settings.from_weights, read_body(find_config(settings.from_model, ".cfg")))
+    transfer = take_leading(source, network, fresh_weights(network, settings.seed))
+    settings.output.parent.mkdir(parents=True, exist_ok=True)
+    write_weights(settings.output, network, transfer.arrays)
+    origins = dict.fromkeys(transfer.loaded, "loaded") | dict.fromkeys(transfer.fresh, "fresh")
+    logger.info(layer_table(network, origins))
+    nothing = "" if transfer.loaded else " The two networks begin differently, so all is fresh."
+    logger.info(f"Wrote {settings.output} ({transfer.describe()}).{nothing}")

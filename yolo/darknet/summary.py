@@ -1,0 +1,58 @@
+"""A network in words and figures."""
+
+import logging
+from collections.abc import Mapping
+
+from yolo.config.settings import SummarySettings
+from yolo.console import table
+from yolo.darknet.heads import AnchorHead
+from yolo.darknet.layer import Head, Layer
+from yolo.darknet.layers import Activated, Convolution, Local, Pool
+from yolo.darknet.network import Network, read_network
+from yolo.files import find_config
+
+logger = logging.getLogger(__name__)
+
+
+def print_summary(settings: SummarySettings) -> None:
+    network = read_network(
+        find_config(settings.model / "model.cfg" if settings.model.is_dir() else settings.model, ".cfg")
+    )
+    if settings.image_size:
+        network = network.with_size(settings.image_size)
+    flops = sum(layer.flops for layer in network.layers)
+    logger.info(
+        f"{layer_table(network)}\n{network.path.name}: input {network.image}, {len(network.layers)} layers, "
+        f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {flops / 1e9:.3f} GFLOPs a picture"
+    )
+
+
+def layer_table(network: Network, notes: Mapping[int, str] | None = None) -> str:
+    rows = [
+        [
+            f"{layer.index:>3} {layer.section.name} {' '.join(_details(layer))}",
+            layer.shape,
+            f"{layer.floats:,}" if layer.floats else "",
+            f"{layer.flops / 1e6:,.1f}" if layer.flops else "",
+            (notes or {}).get(layer.index, ""),
+        ]
+        for layer in network.layers
+    ]
+    return table([["layer", "output", "parameters", "MFLOPs", ""], *rows])
+
+
+def _details(layer: Layer) -> list[str]:
+    words = []
+    if layer.inputs != (layer.index - 1,) or layer.section.name == "route":
+        words.append(f"of {','.join(map(str, layer.inputs))}")
+    if isinstance(layer, Convolution | Local | Pool):
+        words.append(f"{layer.size}x{layer.size}/{layer.stride}")
+    if isinstance(layer, Convolution) and layer.groups > 1:
+        words.append(f"in {layer.groups} groups")
+    if isinstance(layer, Activated) and layer.activation != "linear":
+        words.append(layer.activation)
+    if isinstance(layer, Head):
+        words.append(f"{layer.classes} class{'es' * (layer.classes > 1)}")
+    if isinstance(layer, AnchorHead):
+        words.append(f"on {len(layer.mask)} anchors")
+    return words

@@ -1,0 +1,64 @@
+"""[detection], YOLOv1: half the squared error, with one truth for each cell."""
+
+import tensorflow as tf
+
+from yolo.darknet.heads import Detection
+from yolo.darknet.training_keys import LossKeys
+from yolo.model.darknet_loss.matching import centres_and_sizes, iou, keep_first, locate, overwrite
+from yolo.model.heads import decode_v1_boxes, split_v1
+from yolo.model.targets import Truths
+
+MIN_SIDE = 0.001
+RANDOM_IMAGES = 64_000  # How long random=1 picks predictors by chance.
+
+
+def detection_delta(
+    head: Detection, keys: LossKeys, output: tf.Tensor, truths: Truths, images_seen: tf.Tensor, seed: tf.Tensor
+) -> tf.Tensor:
+    classes, confidences, entries = split_v1(head, output)
+    boxes = decode_v1_boxes(head, entries)
+    # From here on the cells of all pictures form one table, and so do the truths.
+    classes, confidences, entries, boxes = (
+        tf.reshape(part, [-1, *part.shape[2:]]) for part in (classes, confidences, entries, boxes)
+    )
+    centres, sizes_wh = centres_and_sizes(truths.boxes)
+    cells, offsets = locate(centres, head.side, head.side)
+    is_taught = (truths.used > 0) & (tf.reduce_min(sizes_wh, axis=2) >= MIN_SIDE)
+    cells = tf.reshape(cells, [-1])
+    places = keep_first(tf.where(tf.reshape(is_taught, [-1]), cells, -1), tf.shape(boxes)[0])
+
+    true_boxes, own_boxes = tf.reshape(truths.boxes, [-1, 1, 4]), tf.gather(boxes, cells)
+    overlaps = iou(own_boxes, true_boxes)  # [truths, predictors]
+    chosen = _choose_predictors(keys, own_boxes, true_boxes, overlaps, images_seen, seed)
+    is_chosen = tf.one_hot(chosen, head.boxes_per_cell)
+
+    own_confidences = tf.gather(confidences, cells)
+    found = keys.object_scale * ((overlaps if keys.rescore else 1.0) - own_confidences)
+    confidence_rows = tf.where(is_chosen > 0, found, -keys.noobject_scale * own_confidences)
+    class_rows = tf.one_hot(tf.reshape(truths.labels, [-1]), head.classes) - tf.gather(classes, cells)
+    wanted = tf.concat([offsets, tf.sqrt(sizes_wh) if head.has_root_sizes else sizes_wh], axis=2)
+    box_rows = is_chosen[:, :, None] * (tf.reshape(wanted, [-1, 1, 4]) - tf.gather(entries, cells))
+
+    count = tf.shape(boxes)[0]
+    blocks = (
+        tf.math.unsorted_segment_sum(keys.class_scale * class_rows, places, count),
+        overwrite(-keys.noobject_scale * confidences, places, confidence_rows),
+        tf.math.unsorted_segment_sum(keys.coord_scale * box_rows, places, count),
+    )
+    return tf.concat([tf.reshape(block, [tf.shape(output)[0], -1]) for block in blocks], axis=1)
+
+
+def _choose_predictors(
+    keys: LossKeys, boxes: tf.Tensor, truths: tf.Tensor, overlaps: tf.Tensor, images_seen: tf.Tensor, seed: tf.Tensor
+) -> tf.Tensor:
+    """[K]: which of its cell's boxes [K, predictors, 4] answers for each of the truths [K, 1, 4]."""
+    predictors = boxes.shape[1]
+    distances = tf.reduce_sum(tf.square(tf.concat(centres_and_sizes(boxes - truths), axis=2)), axis=2)
+    merits = tf.where(tf.reduce_any(overlaps > 0, axis=1, keepdims=True), overlaps, -distances)
+    chosen = tf.argmax(merits, axis=1, output_type=tf.int32)
+    if keys.forced and predictors > 1:
+        chosen = tf.cast(tf.reduce_prod(centres_and_sizes(truths[:, 0])[1], axis=1) < 0.1, tf.int32)
+    if keys.random:
+        drawn = tf.random.stateless_uniform(tf.shape(chosen), seed, 0, predictors, tf.int32)
+        chosen = tf.where(images_seen < RANDOM_IMAGES, drawn, chosen)
+    return chosen

@@ -1,0 +1,55 @@
+"""The modern recipe's rules for what the user leaves open."""
+
+import math
+
+import numpy as np
+
+from yolo.config.settings import ImageSize, TrainSettings
+from yolo.training.survey import Survey
+
+SIZE_STEP = 32
+SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure in the input.
+SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
+SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
+SHORTEST_RUN_IMAGES = (12_000, 20_000)  # ...within this range.
+EPOCHS = 40
+PEAK_RATES = {"muon": 0.01, "adamw": 0.005, "sgd": 0.02, "rmsprop": 0.002}
+FINE_TUNING_RATE_SHARE = 0.3
+
+
+def choose_input_size(survey: Survey) -> ImageSize:
+    """The pictures' usual shape, just large enough for the small objects of most classes."""
+    extents = survey.extents
+    per_class = [np.quantile(extents[survey.labels == label], 0.1) for label in np.unique(survey.labels)]
+    small = np.quantile(per_class, 0.1, method="lower")
+    source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
+    # Enlarging shows nothing new, so small pictures grow only for the sake of small objects.
+    side = np.clip(SMALL_OBJECT_PIXELS / small, min(SIDE_RANGE[0], max(source_side, 96)), SIDE_RANGE[1])
+    aspect = np.clip(np.median(survey.sizes_wh[:, 0] / survey.sizes_wh[:, 1]), 1 / 8, 8)
+    return ImageSize(*(SIZE_STEP * max(2, math.ceil(side * aspect**power / SIZE_STEP - 0.25)) for power in (0.5, -0.5)))
+
+
+def choose_batch_size(images: int) -> int:
+    """Small sets need many steps more than they need smooth ones."""
+    return 8 if images < 2000 else 16 if images < 10_000 else 32
+
+
+def choose_images_seen(images: int, size: ImageSize) -> int:
+    shortest = np.clip(SHORTEST_RUN_PIXELS // (size.width * size.height), *SHORTEST_RUN_IMAGES)
+    return max(int(shortest) // 1000 * 1000, EPOCHS * images)
+
+
+def choose_learning_rate(settings: TrainSettings, steps: int) -> float:
+    """Longer runs want lower rates, and so do weights that already know something."""
+    rate = (
+        PEAK_RATES[settings.optimizer]
+        * min(1.0, 2000 / steps) ** 0.33
+        * (FINE_TUNING_RATE_SHARE if settings.weights else 1.0)
+    )
+    return float(f"{rate:.2g}")
+
+
+def choose_mosaic_share(survey: Survey) -> float:
+    """A mosaic cuts most large objects, so they get fewer."""
+    extent = np.median(survey.extents)
+    return round(float(np.interp(extent, [0.2, 0.6], [1.0, 0.25])), 2)

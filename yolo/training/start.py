@@ -1,0 +1,45 @@
+"""What a run starts from: its weights, and its classes where it upgrades an earlier model."""
+
+from dataclasses import dataclass
+
+from yolo.config.settings import TrainSettings
+from yolo.darknet.fresh import fresh_weights
+from yolo.darknet.network import Network
+from yolo.darknet.transfer import Source, Transfer, fine_tune, read_source
+from yolo.datasets.names import read_names
+from yolo.errors import YoloError
+
+
+@dataclass(frozen=True)
+class Start:
+    classes: list[str]  # Of the model to train, by label. They are the records', perhaps in another order.
+    source: Source | None
+    old_classes: list[str] | None  # Of the source, where the user has named them.
+
+    def weights(self, network: Network, settings: TrainSettings) -> Transfer:
+        fresh = fresh_weights(network, settings.seed, normalised_gain=2 if settings.recipe == "darknet" else 1)
+        if not self.source:
+            return Transfer(fresh, [], [], [layer.index for layer in network.layers if layer.floats])
+        if self.old_classes:
+            labels = {name: label for label, name in enumerate(self.old_classes)}
+            return fine_tune(self.source, network, fresh, [labels.get(name) for name in self.classes])
+        # With no names to go by, as many classes are taken for the same classes.
+        is_same = self.source.network.classes == network.classes
+        return fine_tune(self.source, network, fresh, [label if is_same else None for label in range(network.classes)])
+
+
+def find_start(settings: TrainSettings, network: Network, classes: list[str]) -> Start:
+    """Takes the network at its cfg's own size, and the records' classes."""
+    source = read_source(settings.weights, network) if settings.weights else None
+    if not (source and settings.weights_labels):
+        return Start(classes, source, None)
+    if not source.is_whole:
+        raise YoloError(f"{settings.weights}: a backbone has no classes. Leave --weights_labels out.")
+    old = read_names(settings.weights_labels, classes)
+    if len(old) != source.network.classes:
+        raise YoloError(
+            f"{settings.weights_labels}: this lists {len(old)} names, but {settings.weights} has "
+            f"{source.network.classes} classes. Give the list that it was trained with."
+        )
+    # Programs that use the deployed model go by its ids.
+    return Start(list(dict.fromkeys(old + classes)) if set(old) <= set(classes) else classes, source, old)
