@@ -10,6 +10,7 @@ from PIL import Image
 from yolo.config.settings import RecordsSettings
 from yolo.darknet.network import read_network
 from yolo.datasets.compiler import compile_records
+from yolo.datasets.records import open_records
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -140,3 +141,27 @@ def write_sample(folder, stem, objects=(("cat", 11, 21, 50, 60),), size=(100, 80
     random = np.random.default_rng(list(f"{folder.name}/{stem}".encode()))
     Image.fromarray(random.integers(0, 256, (size[1], size[0], 3), np.uint8)).save(folder / f"{stem}{suffix}")
     (folder / f"{stem}.xml").write_text(voc_xml(objects, size), encoding="utf-8")
+
+
+def members(records):
+    opened = open_records(records)
+    return {name: sorted(record.filename for record in opened.split(name)) for name in opened.index.splits}
+
+
+def problems_of(records):
+    """The messages of each kind."""
+    found = {}
+    for problem in read_json(records / "summary.json")["problems"]:
+        found.setdefault(problem["kind"], []).append(f"{problem['file']}: {problem['message']}")
+    return found
+
+
+def objects_of(split):
+    """Each picture's objects as name, x1, y1, x2, y2 in pixels, by file name."""
+    return {
+        record.filename: [
+            (split.classes[label], *np.round(box.astype(float) * (record.size_wh * 2), 2).tolist())
+            for label, box in zip(record.labels, record.boxes, strict=True)
+        ]
+        for record in split
+    }

@@ -13,7 +13,7 @@ from tests.helpers import ROOT, TINY_CFG, read_json, run_command
     ("command", "message"),
     [
         ("make_tfrecords --data_dir=gone", "gone: no such folder"),
-        ("make_tfrecords --data_dir=empty", "empty: no .xml files"),
+        ("make_tfrecords --data_dir=empty", "empty: no VOC .xml files"),
         ("train --data=gone --run_dir=run", "gone: no such folder"),
         ("train --data=empty --run_dir=run", "empty: this is not a records folder"),
         ("train --data=records --run_dir=run --model=bad.cfg", "bad.cfg:7: filters=eight"),

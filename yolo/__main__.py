@@ -8,7 +8,7 @@ from yolo.config.command import HELP_FLAGS, fail
 from yolo.errors import did_you_mean
 
 VERBS = {
-    "make_tfrecords": "check VOC XML and pictures, and compile them into records",
+    "make_tfrecords": "check labels and pictures, and compile them into records",
     "train": "train a detector on records",
     "freeze": "export a frozen graph and Darknet files",
     "detect": "find objects in pictures",

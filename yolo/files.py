@@ -1,12 +1,16 @@
 """Reading users' text files, and writing files that appear whole or not at all."""
 
+import io
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import filelock
 
 from yolo.errors import YoloError, did_you_mean
 
@@ -51,12 +55,13 @@ def find_config(name: PathArg, suffix: str) -> Path:
 
 
 def read_text(path: Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    """A UTF-8 file's text, with any BOM dropped and line ends as \\n."""
+    """The text of a UTF-8 or UTF-16 file, with any BOM dropped and line ends as \\n."""
     if require_file(path, what).stat().st_size > max_bytes:
         raise YoloError(f"{path}: too large for {what} (the limit is {max_bytes >> 20} MB). Check the path.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
+        data = path.read_bytes()
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except UnicodeError:
         text = "\0"
     if "\0" in text:
         raise YoloError(f"{path}: not UTF-8 text. If this is {what}, save it as UTF-8.")
@@ -106,15 +111,31 @@ def staged_output(folder: Path, manifest: str, replaceable: Collection[str]) -> 
         replaceable: Names that an earlier run of the same command wrote. They go; no other file is touched.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch:
-        yield Path(scratch)
-        staged = sorted(Path(scratch).iterdir(), key=lambda file: file.name == manifest)
+    for stale in folder.glob(f".*{PARTIAL_SUFFIX}/new"):  # A killed command left it, unless its lock is held.
+        with suppress(filelock.Timeout), filelock.FileLock(stale.parent / "lock", blocking=False):
+            shutil.rmtree(stale.parent)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch, filelock.FileLock(Path(scratch, "lock")):
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        new.mkdir()
+        old.mkdir()
+        yield new
+        staged = sorted(new.iterdir(), key=lambda file: file.name == manifest)
         for file in staged:
             target = folder / file.name
             if target.exists() and file.name not in replaceable and target.read_bytes() != file.read_bytes():
                 raise YoloError(f"{target}: would be overwritten. Move it, or choose another --output_dir.")
-        old_files = [file for file in folder.iterdir() if file.name in replaceable]
-        for file in sorted(old_files, key=lambda file: file.name != manifest):
-            file.unlink()
-        for file in staged:
-            file.replace(folder / file.name)
+        # Only renames lie between the two whole sets, and an interruption among them is undone.
+        leaving = sorted(
+            (file for file in folder.iterdir() if file.name in replaceable), key=lambda file: file.name != manifest
+        )
+        moves = [(file, old / file.name) for file in leaving]
+        moves += [
+            (file, folder / file.name)
+            for file in staged
+            if file.name in replaceable or not (folder / file.name).exists()
+        ]
+        with ExitStack() as undo:
+            for source, target in moves:
+                source.replace(target)
+                undo.callback(target.replace, source)
+            undo.pop_all()

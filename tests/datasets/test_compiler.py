@@ -1,19 +1,31 @@
 import os
 import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
 
+import lxml.html
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
-from tests.helpers import make_records, read_json, run_command, voc_xml, write_sample
+from tests.helpers import (
+    command_line,
+    make_records,
+    members,
+    objects_of,
+    problems_of,
+    read_json,
+    run_command,
+    voc_xml,
+    write_sample,
+)
 from yolo.datasets import shards
+from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import open_records
 from yolo.errors import YoloError
-
-
-def members(records):
-    opened = open_records(records)
-    return {name: sorted(record.filename for record in opened.split(name)) for name in opened.index.splits}
 
 
 def contents(folder):
@@ -202,3 +214,83 @@ def test_a_damaged_or_missing_shard_is_named(shapes_records, tmp_path):
     shard.unlink()
     with pytest.raises(YoloError, match=f"{shard.name}: this shard is missing"):
         members(records)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_conversion_leaves_the_earlier_records_and_no_workers(shapes_folder, shapes_records, tmp_path, number):
+    out = shutil.copytree(shapes_records, tmp_path / "out")
+    before = contents(out)
+    command = command_line("make_tfrecords", f"--data_dir={shapes_folder}", f"--output_dir={out}", "--max_side=200")
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while not list(out.glob(".*/new/*.tfrecord-*")) and process.poll() is None:
+            time.sleep(0.002)
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate(timeout=60)[1]  # The pipe closes when the workers have gone.
+    assert workers
+    assert process.returncode != 0
+    assert {name: (out / name).read_bytes() for name in before} == before
+    assert members(out) == members(shapes_records)
+    assert contents(make_records(shapes_folder, out)) == before
+
+
+def test_a_swap_that_fails_halfway_is_undone(shapes_folder, shapes_records, tmp_path, monkeypatch):
+    out, replace = shutil.copytree(shapes_records, tmp_path / "out"), Path.replace
+    before = contents(out)
+
+    def fail_last(source, target):
+        if (source.parent.name, target.name) == ("new", "index.json") and target.parent == out:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", fail_last)
+    with pytest.raises(KeyboardInterrupt):
+        make_records(shapes_folder, out, max_side=64)
+    assert contents(out) == before
+
+
+def test_shards_that_lost_their_index_are_not_taken_for_whole(shapes_records, tmp_path):
+    out = shutil.copytree(shapes_records, tmp_path / "out")
+    (out / "index.json").unlink()
+    with pytest.raises(YoloError, match="not a whole one"):
+        open_any_records(out)
+
+
+def test_names_stay_text_and_the_report_stands_alone(tmp_path):
+    names = ["<b>x</b>", "../x", "</svg><script>alert(1)</script>", "=1+1", "{x} %s", "猫 é"]
+    objects = [(name.replace("<", "&lt;"), 11 + number, 21, 50, 60) for number, name in enumerate(names)]
+    write_sample(tmp_path / "data", "<i>a\x1b", [*objects, ("&lt;u>y", 5, 5, 5, 5)])
+    result = run_command("make_tfrecords", "--data_dir=data", "--output_dir=out", cwd=tmp_path)
+    assert "\x1b" not in result.stdout
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "out"]
+    assert [name for name, *_ in objects_of(open_records(tmp_path / "out").split("train"))["<i>a\x1b.jpg"]] == names
+    assert (tmp_path / "out/labels.txt").read_text().splitlines() == sorted(names)
+
+    page = lxml.html.parse(tmp_path / "out/report.html")
+    assert page.xpath("//b | //i | //u | //script | //link") == []
+    assert page.xpath("//table[1]//td[1]/text()")[:6] == sorted(names)
+    assert page.xpath("//svg[image]/text/text()") == names
+    assert [float(value) for value in page.xpath("//svg[image]/rect[1]/@*")[:4]] == [40, 80, 160, 160]
+    assert all(address.startswith("data:image/jpeg") for address in page.xpath("//@href | //@src"))
+    assert "the <u>y box (5, 5, 5, 5) has no area" in page.xpath("string(//details)")
+
+
+def test_one_run_reports_every_fault_and_reruns_inside_the_data_folder(tmp_path):
+    for stem in "abcd":
+        write_sample(tmp_path, stem, [("cat", 11, 21, 150 + number, 60 + number) for number in range(8)])
+    (tmp_path / "b.xml").write_text("<annotation>\n<object><name>R&D</name></object></annotation>")
+    (tmp_path / "c.jpg").write_text("<html>")
+    (tmp_path / "c.xml").write_text("")
+    (tmp_path / "d.xml").write_bytes(voc_xml([("кот", 1, 1, 9, 9)]).encode("cp1251"))
+    first = contents(make_records(tmp_path, tmp_path / "records"))
+    found = problems_of(tmp_path / "records")
+    assert {kind: len(group) for kind, group in found.items()} == {
+        "clipped_box": 8,
+        "bad_xml": 3,
+        "bad_image": 1,
+        "many_outside": 1,
+    }
+    assert "line 2" in found["bad_xml"][0]
+    assert "--xml_encoding" in found["bad_xml"][2]
+    assert "EXIF" in found["many_outside"][0]
+    assert contents(make_records(tmp_path, tmp_path / "records")) == first

@@ -117,3 +117,11 @@ def test_deltas_are_finite_and_the_same_under_xla(tmp_path, head):
     plain = gradient().numpy()
     assert np.isfinite(plain).all()
     np.testing.assert_allclose(tf.function(gradient, jit_compile=True)(), plain, rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("head", HEAD_KINDS)
+def test_a_crowd_over_everything_teaches_nothing(tmp_path, head):
+    network = network_from(small_cfg(head), tmp_path)
+    output = np.full((1, *network.heads[0].shape), 0.3)
+    assert delta_of(network, output, []).any()
+    assert not delta_of(network, output, [[-1, 0.5, 0.5, 1, 1]]).any()

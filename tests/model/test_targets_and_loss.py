@@ -8,7 +8,7 @@ from tests.helpers import TINY_CFG, network_from
 from yolo.metrics.boxes import pairwise_iou
 from yolo.model import modern_loss as loss
 from yolo.model.heads import decode
-from yolo.model.targets import encode_targets
+from yolo.model.targets import encode_targets, encode_truths
 
 
 @pytest.fixture
@@ -22,6 +22,12 @@ def encode(network, boxes_px, pictures=None, labels=None, batch_size=1):
     boxes = tf.constant(np.reshape(boxes_px, (-1, 4)) / (network.size_wh * 2), tf.float32)
     pictures, labels = (tf.constant([0] * count if v is None else v, tf.int32) for v in (pictures, labels))
     return encode_targets(network, batch_size, pictures, boxes, labels)
+
+
+def crowds(boxes):
+    return encode_truths(
+        1, tf.zeros(len(boxes), tf.int32), np.float32(boxes).reshape(-1, 4), -tf.ones(len(boxes), tf.int32)
+    )
 
 
 def assigned(targets, picture=0):
@@ -69,8 +75,22 @@ def test_complete_iou_by_hand_and_against_the_metrics():
 
 
 def test_an_empty_picture_costs_only_objectness(network):
-    value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0)
+    value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0, crowds([]))
     assert float(value) == pytest.approx(loss.OBJECTNESS_GAIN * 96 * math.log(2))
+
+
+def test_a_crowd_is_not_background_but_an_object_before_it_is_taught(network):
+    logits, targets = tf.Variable(tf.zeros([1, 6, 8, 14])), encode(network, [[15, 11, 21, 17]])
+
+    def gradient(boxes):
+        with tf.GradientTape() as tape:
+            value = loss.modern_loss(network, [logits], targets, 1.0, crowds(boxes))
+        return tape.gradient(value, logits).numpy().reshape(6, 8, 2, 7)
+
+    plain, crowded = gradient([]), gradient([[0, 0, 0.5, 1]])
+    is_positive = plain[..., 5] != 0
+    np.testing.assert_array_equal(crowded[:, 4:], plain[:, 4:])
+    np.testing.assert_allclose(crowded[:, :4], (plain * is_positive[..., None])[:, :4], atol=1e-6)
 
 
 @pytest.mark.parametrize("new_coords", [0, 1])
@@ -82,7 +102,7 @@ def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
     @tf.function
     def descend(rate):
         with tf.GradientTape() as tape:
-            value = loss.modern_loss(network, [logits], targets, loss.count_positives(targets))
+            value = loss.modern_loss(network, [logits], targets, loss.count_positives(targets), crowds([]))
         logits.assign_sub(rate * tf.sign(tape.gradient(value, logits)))
 
     for rate in np.linspace(0.1, 0, 200):

@@ -126,7 +126,7 @@ def test_a_batch_depends_on_seed_and_step_alone(split, monkeypatch):
 
 def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch):
     monkeypatch.setattr(source, "WINDOW_BLOCKS", 4)
-    stream = list(source.DiskSource(split, INPUT_WH).stream(0, 0).take(52).as_numpy_iterator())
+    stream = [record for _, record in source.DiskSource(split, INPUT_WH).stream(0, 0).take(52).as_numpy_iterator()]
     assert len(set(stream[:26])) == 26
     assert Counter(stream[:26]) == Counter(stream[26:])
     assert stream[:26] != stream[26:]

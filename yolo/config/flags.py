@@ -29,6 +29,20 @@ def _is_switch(field: FieldInfo) -> bool:
     return bool in (field.annotation, *get_args(field.annotation))
 
 
+def _is_repeatable(field: FieldInfo) -> bool:
+    return "repeatable" in field.metadata
+
+
+def _latest_repeats(name: str, values: list[str], arguments: Sequence[tuple[str, str]]) -> list[str]:
+    """Repeats add up within the command line or one flagfile, and replace those that came before."""
+    sources = [origin.rsplit(":", 2)[0] for argument, origin in arguments if _flag_name(argument) == name]
+    return [value for value, source in zip(values, sources, strict=False) if source == sources[-1]]
+
+
+def _flag_name(argument: str) -> str | None:
+    return argument.lstrip("-").partition("=")[0] if argument.startswith("-") else None
+
+
 def _expand_flagfiles(arguments: Sequence[tuple[str, str]], depth: int = 0) -> Iterator[tuple[str, str]]:
     """Replaces each --flagfile by its lines. Every argument travels with its "file:line: " for messages."""
     remaining = iter(arguments)
@@ -63,11 +77,12 @@ def parse_flags(cls: type[S], arguments: Sequence[str]) -> S:
     fields = dict(_fields(cls))
     parser = flags.FlagValues()
     for name, field in fields.items():
-        define = flags.DEFINE_boolean if _is_switch(field) else flags.DEFINE_string
+        define: Any = flags.DEFINE_boolean if _is_switch(field) else flags.DEFINE_string
+        define = flags.DEFINE_multi_string if _is_repeatable(field) else define
         define(name, None, field.description or "", flag_values=parser)
 
     expanded = list(_expand_flagfiles([(argument, "") for argument in arguments]))
-    origins = {argument.lstrip("-").partition("=")[0]: origin for argument, origin in expanded}
+    origins = {_flag_name(argument): origin for argument, origin in expanded}
     try:
         extra = parser(["", *(argument for argument, _ in expanded)])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -86,7 +101,8 @@ def parse_flags(cls: type[S], arguments: Sequence[str]) -> S:
             level = values
             for group in groups:
                 level = level.setdefault(group, {})
-            level[leaf] = parser[name].value
+            value: Any = parser[name].value
+            level[leaf] = _latest_repeats(name, value, expanded) if _is_repeatable(fields[name]) else value
     try:
         return cls.model_validate(values)
     except ValidationError as error:
@@ -96,14 +112,14 @@ def parse_flags(cls: type[S], arguments: Sequence[str]) -> S:
         reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if fault["type"] == "missing":
             raise YoloError(f"--{name} is required. {fields[name].description}") from None
-        subject = f"{origins.get(name, '')}--{name}={parser[name].value}: " if name else ""
+        subject = f"{origins.get(name, '')}--{name}={_format_value(parser[name].value)}: " if name else ""
         raise YoloError(f"{subject}{reason}.") from None
 
 
-def _format_value(value: object) -> str:
+def _format_value(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return ",".join(value) if type(value) is tuple else str(value)
+    return ",".join(map(str, value)) if type(value) in (tuple, list) else str(value)
 
 
 def flag_values(settings: Settings, prefix: str = "") -> dict[str, str]:

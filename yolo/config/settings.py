@@ -4,7 +4,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
 DEFAULT_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
@@ -45,6 +54,22 @@ def _parse_weights(value: Any) -> Any:
     return value
 
 
+def _parse_folders(value: Any) -> Any:
+    """A comma separates two folders, unless the name with the comma in it exists."""
+    if value is None:
+        return None
+    values = value if isinstance(value, list | tuple) else [value]
+    return [part for item in values for part in ([item] if Path(item).expanduser().exists() else str(item).split(","))]
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        b"<".decode(name, "ignore")
+    except LookupError:
+        raise ValueError("there is no such encoding. Examples are gbk and cp1251") from None
+    return name
+
+
 def _parse_list(value: Any) -> Any:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
@@ -52,6 +77,7 @@ def _parse_list(value: Any) -> Any:
 Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
 Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
+Folders = Annotated[tuple[LocalPath, ...] | None, BeforeValidator(_parse_folders), "repeatable"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -63,18 +89,30 @@ class Settings(BaseModel):
 
 
 class RecordsSettings(Settings):
-    """Check a folder of pictures and Pascal VOC XML, and compile it into TFRecords."""
+    """Check a folder of pictures with VOC XML, COCO JSON or Darknet text labels, and compile it into TFRecords."""
 
-    data_dir: LocalPath | None = None
-    """The folder that holds the XML, the pictures and any split lists."""
+    data_dir: Folders = None
+    """The folder that holds the labels, the pictures and any split lists. Repeat it, or use commas, to join several."""
     output_dir: LocalPath | None = None
     """Where the records go. Default: tfrecords/NAME, after the data folder."""
     labels: LocalPath | None = None
-    """The classes to keep, one per line, in order. Default: all, sorted."""
+    """The classes to keep, in order: one per line, or a .pbtxt or data.yaml. Default: all."""
     annotations_dir: LocalPath | None = None
-    """The XML folder, when it is not inside --data_dir."""
+    """The labels' folder, or one COCO file, when it is not inside --data_dir."""
     images_dir: LocalPath | None = None
     """The picture folder, when it is not inside --data_dir."""
+    format: Literal["voc", "coco", "text"] | None = None
+    """Which labels to read: voc, coco or text. Default: the first of those that the folder holds."""
+    unlabelled: Literal["skip", "background"] = "skip"
+    """What becomes of a picture that has no labels."""
+    confirm_join: bool = False
+    """Join sets that label different classes, although what one leaves unlabelled is taught as background."""
+    max_side: Annotated[int, Field(ge=32)] | None = None
+    """Store larger pictures with their longer side at this many pixels. Default: as they are."""
+    xml_encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    """The encoding of XML that does not declare its own, such as gbk or cp1251. Default: UTF-8."""
+    exif_frame: Literal["upright", "stored"] = "upright"
+    """How a photo with an EXIF turn was shown for labelling, where its labels cannot tell."""
     zero_based: bool = False
     """The XML holds 0-based box edges, not VOC's 1-based inclusive pixels."""
     size_mismatch: Literal["skip", "rescale", "trust_pixels"] = "skip"
@@ -90,6 +128,8 @@ class RecordsSettings(Settings):
     def _has_a_source(self) -> Self:
         if not (self.data_dir or (self.annotations_dir and self.images_dir)):
             raise ValueError("give --data_dir, or both --annotations_dir and --images_dir")
+        if len(self.data_dir or ()) > 1 and (self.annotations_dir or self.images_dir):
+            raise ValueError("--annotations_dir and --images_dir go with one --data_dir, not with several")
         return self
 
 
@@ -124,7 +164,7 @@ class TrainSettings(Settings):
     """Train a detector. Whatever is not given follows from the data. The same command again resumes."""
 
     data: LocalPath
-    """The records folder made by make_tfrecords."""
+    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc."""
     run_dir: LocalPath
     """Where checkpoints, weights and metrics go."""
     model: LocalPath = Path(DEFAULT_NETWORK)
@@ -160,6 +200,8 @@ class TrainSettings(Settings):
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     """Each step shrinks the kernels by this times the learning rate."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
+    preview: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Do not train: save this many augmented batches as pictures, in the run folder's preview/."""
     seed: Seed = 0
     """The seed of the initial weights, the order and the augmentation."""
     save_every_steps: PositiveInt | None = None
@@ -247,7 +289,7 @@ class EvaluateSettings(ModelSettings):
     """Score a model on a split of a records folder."""
 
     data: LocalPath
-    """The records folder made by make_tfrecords."""
+    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc."""
     split: str = "val"
     """The split to score on."""
     output: LocalPath | None = None

@@ -1,66 +1,84 @@
-"""From a folder of VOC XML and pictures to a records folder: check everything first, then write."""
+"""From folders of labelled pictures to a records folder: check everything first, then write."""
 
 import logging
 import re
-import signal
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from yolo.config.settings import RecordsSettings
 from yolo.console import progress, table
-from yolo.datasets.layout import Layout, find_layout
+from yolo.datasets.annotation import Pair
+from yolo.datasets.classes import check_join, choose_classes, count_boxes, numbered_classes
+from yolo.datasets.layout import find_sources
 from yolo.datasets.names import read_names, write_names
 from yolo.datasets.problems import Problem, format_problems
 from yolo.datasets.records import FORMAT_VERSION, INDEX_FILE, Index, Shard, open_records
+from yolo.datasets.report import REPORT_FILE, data_report
 from yolo.datasets.samples import Sample, check_pair
 from yolo.datasets.shards import plan_shards, write_shard
 from yolo.datasets.splits import Splits, assign_splits
 from yolo.datasets.tfds_metadata import write_tfds_metadata
-from yolo.errors import YoloError, did_you_mean
-from yolo.files import require_file, staged_output, write_json, write_text
+from yolo.datasets.tfrecord import COCO_SCHEMA, SCHEMA
+from yolo.errors import YoloError
+from yolo.files import staged_output, write_json, write_text
+from yolo.processes import worker_pool
 from yolo.runtime import cpu_count
 
 logger = logging.getLogger(__name__)
 
-MAX_REVERSED_SHARE = 0.1
+MANY_BOXES_SHARE = 0.1  # Past this, faulty boxes have a common cause.
 
 
 def compile_records(settings: RecordsSettings) -> Path:
     """Writes the records folder and returns its path."""
     if settings.labels:
-        require_file(settings.labels, "a list of class names")
-    layout = find_layout(settings)
-    source_name = (settings.data_dir or layout.root.resolve().parent).resolve().name
+        read_names(settings.labels)  # Its faults need not wait for the pictures.
+    folders = settings.data_dir or [(settings.annotations_dir or Path()).resolve().parent]
+    source_name = "+".join(folder.resolve().name for folder in folders)
     output_dir = settings.output_dir or Path("tfrecords", source_name)
     earlier_files = _earlier_files(output_dir)
 
-    # Workers ignore Ctrl-C, so that the parent alone reports it.
-    pool = ProcessPoolExecutor(
-        settings.workers or cpu_count(), initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        samples, problems = _check_samples(pool, layout, settings)
-        splits, origin, split_problems = assign_splits(layout, samples, settings.val_share, settings.seed)
-        classes, class_problems = _choose_classes(samples, splits, settings.labels, layout.root)
-        problems += split_problems + class_problems
-        for sample in samples if settings.labels else []:
-            sample.objects[:] = [item for item in sample.objects if item.name in classes]
-        summary = _summarise(samples, splits, list(classes), problems)
+    with worker_pool(settings.workers or cpu_count()) as pool:
+        sources = find_sources(settings)
+        root, problems = sources[0].root, [problem for source in sources for problem in source.found.problems]
+        samples = []
+        for source in sources:
+            logger.info(source.description)
+            samples += _check_samples(pool, source.found.pairs, settings, problems)
+            source.found.pairs.clear()  # COCO's hold all its annotations.
+        counts = count_boxes(samples)
+        problems += _check_totals(counts.total(), problems, root)
+
+        splits, split_problems = assign_splits(samples, settings.val_share, settings.seed)
+        declared = {str(source.root): source.found.classes for source in sources}
+        if all(source.format == "text" and not source.found.classes for source in sources):
+            declared = dict.fromkeys(declared, numbered_classes(counts))
+        order = [name for names in declared.values() for name in names]
+        classes, class_problems = choose_classes(counts, order, settings.labels, root)
+        problems += split_problems + class_problems + check_join(samples, declared, classes, settings)
+
+        summary = _summarise(samples, splits, classes, problems)
+        has_coco = any(source.format == "coco" for source in sources)
+        if has_coco:
+            ids = [pair for source in reversed(sources) for pair in source.found.category_ids]
+            summary["category_ids"] = {name: number for number, name in ids if name in classes}
         with staged_output(output_dir, INDEX_FILE, earlier_files) as scratch:
             write_json(scratch / "summary.json", summary)
-            _write_records(pool, scratch, _dataset_name(source_name), samples, splits, classes)
-    finally:
-        pool.shutdown(cancel_futures=True)
+            write_text(scratch / REPORT_FILE, data_report(source_name, summary, samples, problems, pool))
+            schema = SCHEMA | COCO_SCHEMA if has_coco else SCHEMA
+            _write_records(
+                pool, scratch, _dataset_name(source_name), samples, splits, classes, schema, settings.max_side
+            )
 
-    logger.info(f"Boxes per class, in splits from {origin}:\n{_format_counts(summary['splits'])}")
+    logger.info(f"Boxes per class:\n{_format_counts(summary['splits'])}")
     if problems:
         logger.info(f"Problems (all are listed in summary.json):\n{format_problems(problems)}")
     replaced = ", in place of the earlier records" if earlier_files else ""
     logger.info(f"Wrote {summary['images']:,} images and {summary['boxes']:,} boxes to {output_dir}{replaced}.")
+    logger.info(f"See them in {output_dir / REPORT_FILE}.")
     return output_dir
 
 
@@ -77,57 +95,45 @@ def _dataset_name(folder_name: str) -> str:
     return name if name[:1].isalpha() else f"data_{name}".rstrip("_")
 
 
-def _check_samples(pool: Executor, layout: Layout, settings: RecordsSettings) -> tuple[list[Sample], list[Problem]]:
-    samples, problems = [], list(layout.problems)
-    results = pool.map(partial(check_pair, settings=settings), layout.pairs, chunksize=32)
-    for sample, found in progress(results, len(layout.pairs), "checking"):
+def _check_samples(
+    pool: Executor, pairs: Sequence[Pair], settings: RecordsSettings, problems: list[Problem]
+) -> list[Sample]:
+    """The usable samples. What is wrong with any joins `problems`."""
+    samples = []
+    results = pool.map(partial(check_pair, settings=settings), pairs, chunksize=32)
+    for sample, found in progress(results, len(pairs), "checking"):
         samples += [sample] if sample else []
         problems += found
-    boxes = sum(len(sample.objects) for sample in samples)
+    return samples
+
+
+def _check_totals(boxes: int, problems: Sequence[Problem], root: Path) -> list[Problem]:
+    """Faults that are too common to be slips."""
     if not boxes:
         details = f" Mend these:\n{format_problems(problems)}" if problems else " Label some objects first."
-        raise YoloError(f"{layout.root}: no picture has a usable box.{details}")
+        raise YoloError(f"{root}: no picture has a usable box.{details}")
+    many = max(5, MANY_BOXES_SHARE * boxes)
     reversed_boxes = [problem for problem in problems if problem.kind == "reversed_box"]
-    if len(reversed_boxes) > max(5, MAX_REVERSED_SHARE * boxes):
+    if len(reversed_boxes) > many:
         raise YoloError(
             f"{reversed_boxes[0].file}: here and elsewhere, {len(reversed_boxes):,} of {boxes:,} boxes end before they "
             "begin. <xmax> and <ymax> probably hold widths and heights. Export the labels again, as corners."
         )
-    return samples, problems
-
-
-def _choose_classes(
-    samples: Sequence[Sample], splits: Splits, labels: Path | None, root: Path
-) -> tuple[dict[str, int], list[Problem]]:
-    """The id of each class, in order."""
-    counts = Counter(item.name for index in set().union(*splits.values()) for item in samples[index].objects)
-    names = read_names(labels, known=counts) if labels else sorted(counts)
-    ids = {name: number for number, name in enumerate(names)}
-    if counts.keys().isdisjoint(ids):
-        found = ", ".join(sorted(counts)[:20]) or "none"
-        raise YoloError(f"{labels or root}: no box in any split has one of these classes. The data has: {found}.")
-    problems = []
-    for name in sorted(counts.keys() - ids.keys()):
-        message = f"{name!r} is not listed, so its {counts[name]:,} boxes are left out."
-        problems.append(Problem(str(labels), "class_left_out", message))
-    spellings: dict[str, str] = {}
-    for name in names:
-        if name not in counts:
-            message = f"no box has the class {name!r}.{did_you_mean(name, counts.keys() - ids.keys())}"
-            problems.append(Problem(str(labels), "class_without_boxes", message))
-        if (twin := spellings.setdefault(name.casefold(), name)) != name:
-            message = f"{twin!r} ({counts[twin]:,} boxes) and {name!r} ({counts[name]:,}) are kept as two classes."
-            problems.append(Problem(str(root), "similar_classes", message))
-    return ids, problems
+    outside = sum(problem.kind in ("clipped_box", "outside_box") for problem in problems)
+    message = (
+        f"{outside:,} boxes reach outside their pictures. Perhaps the pictures were resized or turned after labelling, "
+        f"so that <size> or an EXIF turn is wrong, or COCO's boxes hold corners. Look at them in {REPORT_FILE}."
+    )
+    return [Problem(str(root), "many_outside", message)] if outside > many else []
 
 
 def _summarise(
     samples: Sequence[Sample], splits: Splits, classes: Sequence[str], problems: Sequence[Problem]
 ) -> dict[str, Any]:
     def count(members: set[int]) -> dict[str, Any]:
-        boxes = Counter(item.name for index in members for item in samples[index].objects)
+        boxes = count_boxes(samples[index] for index in members)
         per_class = {name: boxes[name] for name in classes}
-        return {"images": len(members), "boxes": boxes.total(), "boxes_per_class": per_class}
+        return {"images": len(members), "boxes": sum(per_class.values()), "boxes_per_class": per_class}
 
     return {
         "format_version": FORMAT_VERSION,
@@ -157,7 +163,14 @@ def _stored_parts(splits: Splits) -> dict[str, list[str]]:
 
 
 def _write_records(
-    pool: Executor, folder: Path, dataset: str, samples: Sequence[Sample], splits: Splits, classes: dict[str, int]
+    pool: Executor,
+    folder: Path,
+    dataset: str,
+    samples: Sequence[Sample],
+    splits: Splits,
+    classes: list[str],
+    schema: Mapping[str, str],
+    max_side: int | None,
 ) -> None:
     parts = _stored_parts(splits)
     plans = {
@@ -166,16 +179,17 @@ def _write_records(
         if parts[name] == [name]
     }
     jobs = [(folder / file, members) for plan in plans.values() for file, members in plan.items()]
-    results = pool.map(partial(write_shard, class_ids=classes), jobs)
+    class_ids = {name: number for number, name in enumerate(classes)}
+    results = pool.map(partial(write_shard, class_ids=class_ids, schema=schema, max_side=max_side), jobs)
     shards: dict[str, Shard] = {shard.file: shard for shard in progress(results, len(jobs), "writing", "shard")}
 
-    write_names(folder / "labels.txt", list(classes))
+    write_names(folder / "labels.txt", classes)
     write_tfds_metadata(
-        folder, dataset, list(classes), {name: [shards[file] for file in plans[name]] for name in plans}
+        folder, dataset, classes, {name: [shards[file] for file in plans[name]] for name in plans}, schema
     )
     index = Index(
         format_version=FORMAT_VERSION,
-        classes=list(classes),
+        classes=classes,
         shards=list(shards.values()),
         splits={name: [file for part in parts[name] for file in plans[part]] for name in splits},
         other_files=sorted(file.name for file in folder.iterdir() if file.name not in shards),

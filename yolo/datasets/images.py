@@ -17,6 +17,7 @@ from yolo.datasets.problems import UnusableError
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 MAX_PIXELS = 150_000_000
 MAX_FILE_BYTES = 512 << 20
+THUMBNAIL_SIDE = 32
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -34,6 +35,7 @@ class ImageFacts(NamedTuple):
     orientation: int  # The EXIF tag; 1 when it is absent or invalid.
     copy_as: str | None  # "jpeg" or "png" if TensorFlow can use the bytes as they are.
     damage: str | None  # What is wrong with a file that can still be decoded.
+    thumbnail: np.ndarray | None  # Grey uint8 [THUMBNAIL_SIDE, THUMBNAIL_SIDE], if asked for.
 
 
 def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Path]:
@@ -82,43 +84,56 @@ def _orientation(image: Image.Image) -> int:
     return int(tag) if tag in _UPRIGHT else 1
 
 
-def check_image(data: bytes) -> ImageFacts:
+def check_image(data: bytes, with_thumbnail: bool = False) -> ImageFacts:
     """Decodes the whole picture to prove that it is sound."""
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
-        copy_as, damage = None, None
+        # Pillow forgives damage that would end a training run, so the formats that are copied get stricter checks.
+        copy_as, damage, reduced = None, None, None
         try:
-            copy_as = _strict_check(data, image)
+            if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
+                # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.
+                least = {"min_height": THUMBNAIL_SIDE, "min_width": THUMBNAIL_SIDE}
+                copy_as, reduced = "jpeg", simplejpeg.decode_jpeg(data, "GRAY", strict=True, **least)[:, :, 0]
+            elif image.format == "PNG" and not image.mode.startswith("I"):
+                Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+                copy_as = "png" if b"IEND\xaeB`\x82" in data else None
         except (ValueError, SyntaxError, OSError) as error:
             damage = str(error)
-        if copy_as != "jpeg":
+        if reduced is None:
             image.load()
         orientation = _orientation(image)
-        return ImageFacts(image.size, orientation, copy_as if orientation == 1 else None, damage)
+        thumbnail = _thumbnail(image, reduced) if with_thumbnail else None
+        return ImageFacts(image.size, orientation, copy_as if orientation == 1 else None, damage, thumbnail)
 
 
-def _strict_check(data: bytes, image: Image.Image) -> str | None:
-    """The format under which TensorFlow can use the bytes. Pillow forgives damage that would end a training run."""
-    if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
-        # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.
-        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
-        return "jpeg"
-    if image.format == "PNG" and not image.mode.startswith("I"):
-        Image.open(io.BytesIO(data), formats=["PNG"]).verify()
-        return "png" if b"IEND\xaeB`\x82" in data else None
-    return None
+def _thumbnail(image: Image.Image, reduced: np.ndarray | None) -> np.ndarray:
+    grey, box = Image.fromarray(reduced) if reduced is not None else _to_rgb(image).convert("L"), None
+    if reduced is not None:  # Its last row and column may lie partly outside the picture.
+        scale = min(8 * grey.width // image.width, 8 * grey.height // image.height) / 8
+        box = (0, 0, image.width * scale, image.height * scale)
+    return np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, box))
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    """Three 8-bit channels, turned as the EXIF tag says. Alpha is dropped, as TensorFlow drops it."""
-    image.load()  # TIFF pictures turn themselves, and lose their tag, as they load.
-    orientation = _orientation(image)
+def read_header(data: bytes) -> tuple[str | None, tuple[int, int]]:
+    """The format and the stored size, without decoding."""
+    with warnings.catch_warnings(action="ignore"), _opened(data) as image:
+        return image.format, image.size
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Three 8-bit channels. Alpha is dropped, as TensorFlow drops it."""
     if image.mode.startswith("I"):  # Pillow's own conversion would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode == "P":
         image = image.convert("RGBA")
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image.transpose(_UPRIGHT[orientation]) if orientation != 1 else image
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Three 8-bit channels, turned as the EXIF tag says."""
+    image.load()  # TIFF pictures turn themselves, and lose their tag, as they load.
+    orientation = _orientation(image)
+    return _to_rgb(image).transpose(_UPRIGHT[orientation]) if orientation != 1 else _to_rgb(image)
 
 
 def decode_image(data: bytes) -> Image.Image:
@@ -126,9 +141,28 @@ def decode_image(data: bytes) -> Image.Image:
         return upright_rgb(image)
 
 
-def reencode(data: bytes) -> tuple[bytes, str]:
-    """The upright picture and its format: JPEG where the source was lossy, otherwise PNG."""
-    image, output = decode_image(data), io.BytesIO()
+def decode_stored(data: bytes) -> Image.Image:
+    """The pixels as TensorFlow sees them, which is with no EXIF turn. The boxes of all records go with those."""
+    with _opened(data) as image:
+        image.load()
+        return _to_rgb(image)
+
+
+def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:
+    """The upright picture at this size. A JPEG is decoded no larger than it has to be."""
+    with warnings.catch_warnings(action="ignore"), _opened(data) as image:
+        if image.format not in ("JPEG", "MPO"):
+            return upright_rgb(image).resize(size_wh)
+        orientation = _orientation(image)
+        stored_wh = size_wh[::-1] if orientation >= 5 else size_wh
+        draft = image.draft(None, stored_wh)
+        resized = _to_rgb(image).resize(stored_wh, box=draft and draft[1])
+        return resized.transpose(_UPRIGHT[orientation]) if orientation != 1 else resized
+
+
+def reencode(data: bytes, size_wh: tuple[int, int]) -> tuple[bytes, str]:
+    """The upright picture at this size, and its format: JPEG where the source was lossy, otherwise PNG."""
+    image, output = decode_resized(data, size_wh), io.BytesIO()
     image.info.clear()
     if data.startswith((b"\xff\xd8", b"RIFF")):
         image.save(output, "JPEG", quality=95, subsampling=0)

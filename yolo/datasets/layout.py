@@ -1,128 +1,152 @@
-"""Finding the annotations in a folder, and the picture of each."""
+"""Working out what a folder holds: its format of labels, each picture's labels, and its splits."""
 
-import operator
-from collections import defaultdict
-from itertools import takewhile
+import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from yolo.config.settings import RecordsSettings
+from yolo.datasets.annotation import Annotation, Found, Pair
+from yolo.datasets.coco import find_coco, is_coco
 from yolo.datasets.images import IMAGE_SUFFIXES, walk_files
-from yolo.datasets.problems import Problem, UnusableError
-from yolo.datasets.voc import read_voc
+from yolo.datasets.pairing import Pictures
+from yolo.datasets.problems import Problem
+from yolo.datasets.records import INDEX_FILE
+from yolo.datasets.splits import apply_lists, split_of_folders
+from yolo.datasets.text_labels import find_text_labels, is_text_label
+from yolo.datasets.voc import find_voc, is_voc
 from yolo.errors import YoloError
 from yolo.files import require_folder
 
+FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "text": "text labels"}  # The first that is there wins.
 # VOC's masks share their names with the photos.
 _NOT_PHOTOS = ("SegmentationClass", "SegmentationObject", "__MACOSX")
 
 
-class Pair(NamedTuple):
-    xml: Path
-    image: Path
+class Source(NamedTuple):
+    root: Path  # The folder that the labels were found under.
+    format: str
+    found: Found  # Its pairs have their splits, or else none has any.
+    description: str
 
 
-class Layout(NamedTuple):
-    root: Path  # The folder that the XML was found under.
-    pairs: list[Pair]
-    list_files: list[Path]
-    problems: list[Problem]
+def find_sources(settings: RecordsSettings) -> list[Source]:
+    folders: Sequence[Path | None] = settings.data_dir or [None]
+    real = [folder.resolve() for folder in folders if folder]
+    for number, folder in enumerate(real):
+        if any(folder.is_relative_to(other) for other in real[:number] + real[number + 1 :]):
+            raise YoloError(f"{folders[number]}: another --data_dir already holds this folder. Give each once.")
+    return [_find_source(folder, settings) for folder in folders]
 
 
-def find_layout(settings: RecordsSettings) -> Layout:
-    root, image_root = settings.annotations_dir or settings.data_dir, settings.images_dir or settings.data_dir
+def _find_source(data_dir: Path | None, settings: RecordsSettings) -> Source:
+    root, image_root = settings.annotations_dir or data_dir, settings.images_dir or data_dir
     assert root and image_root
-    files = {
-        folder: list(walk_files(require_folder(folder, "the pictures and their VOC XML"), _NOT_PHOTOS))
-        for folder in dict.fromkeys([settings.data_dir or root, root, image_root])
-    }
-    xmls = [file for file in files[root] if file.suffix.lower() == ".xml"]
+    files = {root: [root]} if root == settings.annotations_dir and root.is_file() else {}
+    for folder in {data_dir or root, root, image_root} - files.keys():
+        files[folder] = _data_files(require_folder(folder, "the folder with the pictures and their labels"))
     images = [file for file in files[image_root] if file.suffix.lower() in IMAGE_SUFFIXES]
-    if not xmls:
-        raise YoloError(f"{root}: no .xml files in or under this folder. Give the folder with the VOC annotations.")
-    if not images:
+    pictures, label_root = Pictures(images), root.parent if root.is_file() else root
+    all_files = list(dict.fromkeys([*files[data_dir or root], *files[root]]))
+
+    xmls = [file for file in files[root] if file.suffix.lower() == ".xml"]
+    jsons = [file for file in files[root] if file.suffix.lower() == ".json" and is_coco(file)]
+    is_there = {
+        "voc": any(map(is_voc, xmls)),
+        "coco": bool(jsons),
+        "text": any(is_text_label(file, pictures) for file in files[root]),
+    }
+    present = [name for name in FORMATS if is_there[name]] or ["voc"] * bool(xmls)
+    name: str | None = settings.format or (present[0] if present else None)
+    if not images and (name or data_dir != image_root):
         raise YoloError(f"{image_root}: no pictures in or under this folder. Name theirs with --images_dir.")
-    list_files = [
-        file
-        for file in files[settings.data_dir or root]
-        if file.suffix.lower() == ".txt" and file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
+    if name is None or name not in present:
+        wanted = FORMATS[name] if name else "VOC .xml files, COCO .json files or .txt labels of pictures"
+        raise YoloError(f"{root}: no {wanted} in or under this folder. Give the folder with the labels.")
+
+    if name == "voc":
+        found = find_voc(xmls, pictures, settings.xml_encoding)
+    elif name == "coco":
+        found = find_coco(jsons, label_root, pictures)
+    else:
+        own = set(files[root])
+        beside = [file for file in all_files if file in own or not is_text_label(file, pictures)]
+        found = find_text_labels(beside, pictures, settings.labels)
+    labelled = len(found.pairs)
+    found = _with_unlabelled(found, images, settings)
+
+    voc_lists = [(file, None) for file in all_files if _is_voc_list(file)] if name != "coco" else []
+    # With several sources, their own names may be what tells train from val.
+    roots = [
+        folder.absolute().parent if len(settings.data_dir or ()) > 1 else folder.absolute()
+        for folder in (label_root, image_root)
     ]
-    pairs, problems = _pair(xmls, images)
-    return Layout(root, pairs, list_files, problems)
+    pairs, split_origin, problems = _with_splits(found.pairs, found.list_files or voc_lists, *roots)
+    pairs = [pair._replace(origin=pair.origin or str(root)) for pair in pairs]
+
+    others = " and ".join(FORMATS[other] for other in present if other != name)
+    choice = f" It also holds {others}, which --format can choose." if others and not settings.format else ""
+    split_origin = split_origin or f"a draw with --seed={settings.seed}"
+    description = f"{root}: {FORMATS[name]} for {labelled:,} pictures, with splits from {split_origin}.{choice}"
+    return Source(root, name, found._replace(pairs=pairs, problems=found.problems + problems), description)
 
 
-def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return len(list(takewhile(bool, map(operator.eq, first, second))))
+def _data_files(folder: Path) -> list[Path]:
+    """All files but those of records that were written inside the data's folder."""
+    files = list(walk_files(folder, _NOT_PHOTOS))
+    outputs = {file.parent for file in files if file.name == INDEX_FILE and (file.parent / "summary.json").exists()}
+    outputs.discard(folder)
+    return [file for file in files if file.parent not in outputs] if outputs else files
 
 
-def _closeness(xml: Path, image: Path) -> tuple[int, int, bool]:
-    """Shared leading folders, shared trailing ones (labels/train and images/train), then the very same stem."""
-    ours, theirs = xml.parts[:-1], image.parts[:-1]
-    leading = _shared_start(ours, theirs) + (ours == theirs)
-    return leading, _shared_start(ours[::-1], theirs[::-1]), xml.stem == image.stem
+def _is_voc_list(file: Path) -> bool:
+    return file.suffix.lower() == ".txt" and file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
 
 
-def _neighbourhoods(file: Path) -> list[tuple[str, ...]]:
-    """Keys that a picture may share with its XML: the folder, the folder above it, the folder's name, or nothing."""
-    parts = file.parts
-    return [("in", *parts[:-1]), ("under", *parts[:-2]), ("named", *parts[-2:-1]), ()]
+def _with_unlabelled(found: Found, images: Sequence[Path], settings: RecordsSettings) -> Found:
+    claimed = {pair.image for pair in found.pairs}
+    unlabelled = [image for image in images if image not in claimed]
+    if settings.unlabelled == "skip":
+        message = "it has no labels. Left out; if it shows no objects, use --unlabelled=background."
+        return found._replace(
+            problems=found.problems + [Problem(str(image), "unlabelled_image", message) for image in unlabelled]
+        )
+    # A picture whose labels could not be paired with it is not known to be empty.
+    doubtful = {Path(problem.file).stem.casefold() for problem in found.problems}
+    stems = {image.with_suffix("") for image in claimed}
+    empty = [
+        image for image in unlabelled if image.stem.casefold() not in doubtful and image.with_suffix("") not in stems
+    ]
+    message = "it has no labels. Taken as background."
+    problems = found.problems + [Problem(str(image), "unlabelled_image", message) for image in empty]
+    return found._replace(pairs=found.pairs + [Pair(image, image, Annotation) for image in empty], problems=problems)
 
 
-class _Pictures:
-    """Pictures by stem. Frames of many videos share their stems, so those are also indexed by where they lie."""
+def _with_splits(
+    pairs: list[Pair], list_files: Sequence[tuple[Path, str | None]], label_root: Path, image_root: Path
+) -> tuple[list[Pair], str | None, list[Problem]]:
+    """The pairs with the splits that the data gives them, and where those came from."""
 
-    def __init__(self, images: list[Path]) -> None:
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        self._nearby: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-        for image in images:
-            self._by_stem[image.stem.casefold()].append(image)
-        for stem, namesakes in self._by_stem.items():
-            for image in namesakes if len(namesakes) > 1 else []:
-                for key in _neighbourhoods(image):
-                    self._nearby[stem, *key].append(image)
+    @functools.cache
+    def split_of(folder: Path, root: Path) -> str | None:
+        return (
+            split_of_folders(folder.absolute().relative_to(root).parts)
+            if folder.absolute().is_relative_to(root)
+            else None
+        )
 
-    def closest(self, xml: Path, stem: str) -> list[Path]:
-        images = self._by_stem.get(stem.casefold(), [])
-        if len(images) < 2:
-            return images
-        images = next(filter(None, (self._nearby.get((stem.casefold(), *key)) for key in _neighbourhoods(xml))))
-        ranks = {image: _closeness(xml, image) for image in images}
-        best = max(ranks.values())
-        return [image for image, rank in ranks.items() if rank == best]
-
-
-def _find_image(xml: Path, pictures: _Pictures) -> Path:
-    """Goes by the XML's own name first, since <filename> is often stale."""
-    found = pictures.closest(xml, xml.stem)
-    if len(found) != 1:
-        named = read_voc(xml).image_names
-        for stem in (stem for name in [xml.stem, *named] for stem in (name, name.rpartition(".")[0])):
-            found = found or pictures.closest(xml, stem)
-        found = [image for image in found if image.name in named] or found
-    if not found:
-        raise UnusableError("missing_image", "no picture has its name or its <filename>. Skipped.")
-    if len(found) > 1:
-        raise UnusableError("ambiguous_image", f"it fits both {found[0]} and {found[1]}. Skipped; remove one.")
-    return found[0]
-
-
-def _pair(xmls: list[Path], images: list[Path]) -> tuple[list[Pair], list[Problem]]:
-    pictures = _Pictures(images)
-    claims: dict[Path, list[Path]] = defaultdict(list)
-    problems = []
-    for xml in xmls:
-        try:
-            claims[_find_image(xml, pictures)].append(xml)
-        except UnusableError as error:
-            problems.append(Problem(str(xml), error.kind, str(error)))
-
-    pairs = []
-    for image, claimants in claims.items():
-        if len(claimants) > 1:
-            claimants.sort(key=lambda xml: (xml.stem == image.stem, _closeness(xml, image)), reverse=True)
-        pairs.append(Pair(claimants[0], image))
-        message = f"{image} is already labelled by {claimants[0]}. Skipped."
-        problems += [Problem(str(xml), "second_annotation", message) for xml in claimants[1:]]
-    unlabelled = "it has no XML. Left out; to teach it as background, give it an XML with no objects."
-    problems += [Problem(str(image), "unlabelled_image", unlabelled) for image in images if image not in claims]
-    return pairs, problems
+    origin = "the label files" if any(pair.splits for pair in pairs) else None
+    listed, problems = apply_lists(pairs, list_files)
+    if listed != pairs:
+        pairs, origin = listed, "its lists"
+    else:
+        for number, pair in enumerate(pairs):
+            if not pair.splits and (
+                split := split_of(pair.label_file.parent, label_root) or split_of(pair.image.parent, image_root)
+            ):
+                pairs[number], origin = pair._replace(splits=(split,)), origin or "the folder names"
+    if origin:
+        message = f"{origin} put it in no split. Left out."
+        problems += [Problem(str(pair.image), "in_no_split", message) for pair in pairs if not pair.splits]
+        pairs = [pair for pair in pairs if pair.splits]
+    return pairs, origin, problems

@@ -20,13 +20,17 @@ class UnusableError(Exception):
         self.kind = kind
 
 
-def format_problems(problems: Sequence[Problem]) -> str:
-    """The first few problems of each kind, under their counts."""
+def group_problems(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
     by_kind: dict[str, list[Problem]] = {}
     for problem in problems:
         by_kind.setdefault(problem.kind, []).append(problem)
+    return by_kind
+
+
+def format_problems(problems: Sequence[Problem]) -> str:
+    """The first few problems of each kind, under their counts."""
     lines = []
-    for kind, group in by_kind.items():
+    for kind, group in group_problems(problems).items():
         lines.append(f"  {kind}: {len(group):,}")
         lines += [f"    {problem.file}: {problem.message}" for problem in group[:SHOWN_PER_KIND]]
         if len(group) > SHOWN_PER_KIND:

@@ -8,12 +8,26 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL, read_examples
+from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, read_examples
 from yolo.errors import YoloError
 from yolo.files import read_json, require_folder
 
 FORMAT_VERSION = 1
 INDEX_FILE = "index.json"
+BLOCK_BYTES = 2 << 20
+BLOCK_RECORDS = 32
+
+
+class Blocks:
+    """Divides a shard's records into runs that are read in one go."""
+
+    def __init__(self) -> None:
+        self.runs: list[tuple[int, int]] = []  # As Shard.blocks.
+
+    def add(self, offset: int) -> None:
+        if not self.runs or self.runs[-1][1] == BLOCK_RECORDS or offset - self.runs[-1][0] >= BLOCK_BYTES:
+            self.runs.append((offset, 0))
+        self.runs[-1] = (self.runs[-1][0], self.runs[-1][1] + 1)
 
 
 class Shard(BaseModel):
@@ -44,6 +58,8 @@ class Record(NamedTuple):
     boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
     labels: np.ndarray  # int64 [K], from 0.
     difficult: np.ndarray  # bool [K]
+    is_crowd: np.ndarray  # bool [K]
+    areas: np.ndarray | None  # float32 [K], in square pixels, where COCO gave them.
 
 
 @dataclass(frozen=True)
@@ -60,16 +76,24 @@ class Split:
     def shares_shards_with(self, other: "Split") -> bool:
         return not {shard.file for shard in self.shards}.isdisjoint(shard.file for shard in other.shards)
 
+    def check(self) -> None:
+        """Reads everything, to name the shard or picture that TensorFlow has failed on."""
+        for _ in self:
+            pass
+
     def __iter__(self) -> Iterator[Record]:
         for shard in self.shards:
-            for example in read_examples(self.folder / shard.file):
+            for _, example in read_examples(self.folder / shard.file):
+                difficult = np.array(example["image/object/difficult"], bool)
                 yield Record(
                     filename=example["image/filename"][0].decode(errors="replace"),
                     encoded=example["image/encoded"][0],
                     size_wh=(example["image/width"][0], example["image/height"][0]),
                     boxes=np.array([example[key] for key in BOX_KEYS], np.float32).T,
                     labels=np.array(example["image/object/class/label"], np.int64) - FIRST_LABEL,
-                    difficult=np.array(example["image/object/difficult"], bool),
+                    difficult=difficult,
+                    is_crowd=np.array(example.get("image/object/is_crowd", np.zeros_like(difficult)), bool),
+                    areas=np.array(example[AREA_KEY], np.float32) if AREA_KEY in example else None,
                 )
 
 
@@ -94,7 +118,7 @@ class Records:
 def open_records(folder: Path) -> Records:
     path = require_folder(folder, "a records folder made by make_tfrecords") / INDEX_FILE
     if not path.is_file():
-        raise YoloError(f"{folder}: this is not a records folder. Make one with: yolotf make_tfrecords --data_dir=...")
+        raise YoloError(f"{folder}: this is not a records folder, or not a whole one. Make one with make_tfrecords.")
     written = read_json(path, "the records' index")
     if isinstance(written, dict) and written.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise YoloError(f"{path}: these records have format {written['format_version']}. Upgrade yolotf to read them.")

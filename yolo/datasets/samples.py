@@ -1,79 +1,136 @@
-"""Checking an annotation against its picture. VOC's pixels become box fractions here, and only here."""
+"""Checking an annotation against its picture. Every format's coordinates become box fractions here, and only here."""
 
 import hashlib
+import operator
+import pickle
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from yolo.config.settings import RecordsSettings
+from yolo.datasets.annotation import Annotation, CocoFacts, Object, Pair
 from yolo.datasets.images import ImageFacts, check_image, read_image_bytes
-from yolo.datasets.layout import Pair
+from yolo.datasets.lookalikes import signature
 from yolo.datasets.problems import Problem, UnusableError
-from yolo.datasets.voc import VocFile, VocObject, read_voc
 
 
 class Sample(NamedTuple):
-    pair: Pair
+    image: Path
+    image_id: str | None
+    splits: tuple[str, ...]  # As in Pair.
+    origin: str  # As in Pair.
     sha256: str  # Of the picture's file.
+    signature: bytes | None  # Of its looks, where a split is still to be drawn.
     file_bytes: int
     copy_as: str | None  # As in ImageFacts.
-    size_wh: tuple[int, int]  # Of the upright picture.
-    objects: list[VocObject]  # Their corners are now x1, y1, x2, y2 as fractions of the upright picture.
+    size_wh: tuple[int, int]  # Of the upright picture, as it will be stored.
+    boxes_per_class: dict[str, int]
+    packed_objects: bytes  # Millions of objects would take five times the memory as tuples.
+
+    @property
+    def objects(self) -> list[Object]:
+        return pickle.loads(self.packed_objects)
 
 
 def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, list[Problem]]:
     """The sample, if one can be made, and everything that is wrong with the pair."""
+    problems, image, sample = [], None, None
     try:
         data = read_image_bytes(pair.image)
-        image = check_image(data)
+        image = check_image(data, with_thumbnail=not pair.splits)
     except UnusableError as error:
-        return None, [Problem(str(pair.image), error.kind, f"{error}. Skipped; replace or remove it.")]
+        problems.append(Problem(str(pair.image), error.kind, f"{error}. Skipped; replace or remove it."))
 
     faults: list[tuple[str, str]] = []
-    sample = None
+    subject = ""
     try:
-        voc = read_voc(pair.xml)
-        faults += voc.faults
-        frame_wh, is_stored_frame = _label_frame(voc, image, settings.size_mismatch, faults)
-        objects = _check_boxes(voc.objects, frame_wh, 0 if settings.zero_based else 1, faults)
-        if not objects and (voc.objects or voc.lost_objects):
-            raise UnusableError("no_usable_box", "all its boxes are faulty. Skipped, so as not to teach background.")
-        if is_stored_frame:
-            objects = [item._replace(corners=_turn(item.corners, image.orientation)) for item in objects]
-        digest = hashlib.sha256(data).hexdigest()
-        sample = Sample(pair, digest, len(data), image.copy_as, _upright_size(image), objects)
+        annotation = pair.read()
+        faults += annotation.faults
+        if annotation.image_id is not None:  # Its file labels many pictures.
+            subject = f"image {annotation.image_id} ({pair.image.name}): "
+        if image:
+            objects, size_wh = (
+                _check_objects(annotation, image, settings, faults),
+                _stored_size(image, settings.max_side),
+            )
+            sample = Sample(
+                image=pair.image,
+                image_id=annotation.image_id,
+                splits=pair.splits,
+                origin=pair.origin,
+                sha256=hashlib.sha256(data).hexdigest(),
+                signature=None if image.thumbnail is None else signature(image.thumbnail),
+                file_bytes=len(data),
+                copy_as=image.copy_as if size_wh == image.size_wh else None,
+                size_wh=size_wh,
+                boxes_per_class=dict(Counter(item.name for item in objects)),
+                packed_objects=pickle.dumps(objects),
+            )
     except UnusableError as error:
         faults.append((error.kind, str(error)))
-    problems = [Problem(str(pair.xml), kind, message) for kind, message in faults]
-    if sample and image.damage:
+    problems += [Problem(str(pair.label_file), kind, subject + message) for kind, message in faults]
+    if sample and image and image.damage:
         problems.append(Problem(str(pair.image), "repaired_image", f"{image.damage}. Encoded again; look at it."))
     return sample, problems
+
+
+def _check_objects(
+    annotation: Annotation, image: ImageFacts, settings: RecordsSettings, faults: list[tuple[str, str]]
+) -> list[Object]:
+    """The sound objects, as fractions of the upright picture."""
+    (width, height), is_stored_frame = _label_frame(annotation, image, settings, faults)
+    objects = annotation.objects
+    if annotation.units == "fractions":
+        scales = (width, height) * 2
+        objects = [item._replace(corners=tuple(map(operator.mul, item.corners, scales))) for item in objects]
+    elif objects and all(0 <= value <= 1 for item in objects for value in item.corners):
+        raise UnusableError(
+            "normalised_boxes", "its coordinates all lie in 0..1, so they look normalised. Skipped; write pixels."
+        )
+    first_pixel = int(annotation.units == "voc" and not settings.zero_based)
+    kept = _check_boxes(objects, (width, height), first_pixel, faults)
+    if not kept and (annotation.objects or annotation.lost_objects):
+        raise UnusableError("no_usable_box", "all its boxes are faulty. Skipped, so as not to teach background.")
+    return [item._replace(corners=_turn(item.corners, image.orientation)) for item in kept] if is_stored_frame else kept
+
+
+def _stored_size(image: ImageFacts, max_side: int | None) -> tuple[int, int]:
+    width, height = _upright_size(image)
+    scale = min(1.0, max_side / max(width, height)) if max_side else 1.0
+    return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 def _upright_size(image: ImageFacts) -> tuple[int, int]:
     return image.size_wh[::-1] if image.orientation >= 5 else image.size_wh
 
 
-def _holds(size_wh: tuple[int, int], objects: list[VocObject]) -> bool:
+def _holds(size_wh: tuple[int, int], objects: Sequence[Object]) -> bool:
     return all(item.corners[2] <= size_wh[0] + 1 and item.corners[3] <= size_wh[1] + 1 for item in objects)
 
 
 def _label_frame(
-    voc: VocFile, image: ImageFacts, size_mismatch: str, faults: list[tuple[str, str]]
+    annotation: Annotation, image: ImageFacts, settings: RecordsSettings, faults: list[tuple[str, str]]
 ) -> tuple[tuple[int, int], bool]:
     """The size of the picture that the boxes were drawn on, and whether that was before its EXIF turn."""
-    stored, upright, declared = image.size_wh, _upright_size(image), voc.size_wh
+    stored, upright, declared, objects = image.size_wh, _upright_size(image), annotation.size_wh, annotation.objects
     if stored != upright:
-        if declared is None and _holds(stored, voc.objects) != _holds(upright, voc.objects):
-            declared = stored if _holds(stored, voc.objects) else upright
+        if declared is None and _holds(stored, objects) != _holds(upright, objects):
+            declared = stored if _holds(stored, objects) else upright
         if declared in (stored, upright):
             return declared, declared == stored
     if declared in (None, upright):
-        if image.orientation != 1 and voc.objects:
-            faults.append(("exif_turn", "the photo has an EXIF turn. Its boxes are taken as drawn on it upright."))
-        return upright, False
+        if image.orientation == 1 or not objects:
+            return upright, False
+        other = "upright" if settings.exif_frame == "stored" else "stored"
+        message = f"the photo has an EXIF turn. Its boxes are taken as drawn on the {settings.exif_frame} picture"
+        faults.append(("exif_turn", f"{message}; if they were not, use --exif_frame={other}."))
+        return (stored, True) if settings.exif_frame == "stored" else (upright, False)
 
-    sizes = "<size> says {}x{}, but the picture is {}x{}.".format(*declared, *upright)
-    only_pixels_fit = declared == upright[::-1] and _holds(upright, voc.objects) and not _holds(declared, voc.objects)
-    if size_mismatch == "trust_pixels" or only_pixels_fit or not voc.objects:
+    size_mismatch = settings.size_mismatch
+    sizes = "its <size> says {}x{}, but the picture is {}x{}.".format(*declared, *upright)
+    only_pixels_fit = declared == upright[::-1] and _holds(upright, objects) and not _holds(declared, objects)
+    if size_mismatch == "trust_pixels" or only_pixels_fit or not objects:
         faults.append(("size_mismatch", f"{sizes} The boxes are kept as written."))
         return upright, False
     if size_mismatch == "rescale":
@@ -87,12 +144,11 @@ def _label_frame(
 
 
 def _check_boxes(
-    objects: list[VocObject], frame_wh: tuple[int, int], first_pixel: int, faults: list[tuple[str, str]]
-) -> list[VocObject]:
+    objects: Sequence[Object], frame_wh: tuple[int, int], first_pixel: int, faults: list[tuple[str, str]]
+) -> list[Object]:
     width, height = frame_wh
-    if objects and all(0 <= value <= 1 for item in objects for value in item.corners):
-        raise UnusableError("normalised_boxes", "its coordinates all lie in 0..1. Skipped; VOC boxes are in pixels.")
-    kept: dict[tuple[str, tuple[float, ...]], VocObject] = {}
+    kept: dict[tuple[str, tuple[float, ...]], Object] = {}
+    names: dict[tuple[float, ...], str] = {}
     for item in objects:
         left, top, right, bottom = item.corners
         (x1, x2), (y1, y2) = sorted((left, right)), sorted((top, bottom))
@@ -112,21 +168,29 @@ def _check_boxes(
         elif (item.name, corners) in kept:
             fault = "repeated_box", "is there twice. One is kept."
         else:
-            kept[item.name, corners] = item._replace(corners=corners)
+            kept[item.name, corners] = item._replace(corners=corners, coco=_with_area_share(item.coco, width * height))
             if left > right or top > bottom:
                 fault = "reversed_box", "has its corners reversed. They are sorted."
             elif min(x1, y1) < -1 or x2 > width + 1 or y2 > height + 1:
                 fault = "clipped_box", f"reaches outside the {width}x{height} picture. Clipped."
+            elif names.setdefault(corners, item.name) != item.name:
+                fault = "shared_box", f"is also labelled {names[corners]}. Both are kept."
         if fault:
             faults.append((fault[0], f"the {item.name} box ({left:g}, {top:g}, {right:g}, {bottom:g}) {fault[1]}"))
     return list(kept.values())
 
 
+def _with_area_share(facts: CocoFacts | None, pixels: int) -> CocoFacts | None:
+    return facts._replace(area=facts.area / pixels) if facts and facts.area is not None else facts
+
+
 def _turn(corners: tuple[float, ...], orientation: int) -> tuple[float, ...]:
-    """Takes a box from the stored pixels to the upright picture, for EXIF orientations 5 to 8."""
-    y1, x1, y2, x2 = corners
-    if orientation in (6, 7):
+    """Takes a box from the stored pixels to the upright picture."""
+    x1, y1, x2, y2 = corners
+    if orientation >= 5:
+        x1, y1, x2, y2 = y1, x1, y2, x2
+    if orientation in (2, 3, 6, 7):
         x1, x2 = 1 - x2, 1 - x1
-    if orientation in (7, 8):
+    if orientation in (3, 4, 7, 8):
         y1, y2 = 1 - y2, 1 - y1
     return x1, y1, x2, y2

@@ -6,16 +6,15 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from yolo.datasets.annotation import CocoFacts, Object
 from yolo.datasets.images import reencode
-from yolo.datasets.records import Shard
+from yolo.datasets.records import Blocks, Shard
 from yolo.datasets.samples import Sample
 from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL, write_example
 from yolo.errors import YoloError
 
 SHARD_BYTES = 64 << 20
 SHARD_RECORDS = 2048
-BLOCK_BYTES = 2 << 20
-BLOCK_RECORDS = 32
 
 
 def plan_shards(dataset: str, split: str, samples: Sequence[Sample]) -> dict[str, list[Sample]]:
@@ -26,34 +25,35 @@ def plan_shards(dataset: str, split: str, samples: Sequence[Sample]) -> dict[str
     return {f"{dataset}-{split}.tfrecord-{part:05d}-of-{count:05d}": ordered[part::count] for part in range(count)}
 
 
-def write_shard(job: tuple[Path, Sequence[Sample]], class_ids: Mapping[str, int]) -> Shard:
+def write_shard(
+    job: tuple[Path, Sequence[Sample]], class_ids: Mapping[str, int], schema: Mapping[str, str], max_side: int | None
+) -> Shard:
     path, samples = job
-    blocks: list[tuple[int, int]] = []
-    content = hashlib.sha256()
+    blocks, content = Blocks(), hashlib.sha256(str(max_side or "").encode())
     with path.open("wb") as file:
         for sample in samples:
-            if not blocks or blocks[-1][1] == BLOCK_RECORDS or file.tell() - blocks[-1][0] >= BLOCK_BYTES:
-                blocks.append((file.tell(), 0))
-            blocks[-1] = (blocks[-1][0], blocks[-1][1] + 1)
-            write_example(file, _features(sample, class_ids))
-            labels = [(class_ids[item.name], item.corners) for item in sample.objects]
-            content.update(f"{sample.sha256}{labels}".encode())
-        return Shard(file=path.name, bytes=file.tell(), sha256=content.hexdigest(), blocks=blocks)
+            objects = [item for item in sample.objects if item.name in class_ids]
+            blocks.add(file.tell())
+            write_example(file, _features(sample, objects, class_ids), schema)
+            labels = [(class_ids[item.name], item.corners) for item in objects]
+            crowds = "".join(f" {number}" for number, item in enumerate(objects) if item.coco and item.coco.is_crowd)
+            content.update(f"{sample.sha256}{labels}{crowds}".encode())
+        return Shard(file=path.name, bytes=file.tell(), sha256=content.hexdigest(), blocks=blocks.runs)
 
 
-def _features(sample: Sample, class_ids: Mapping[str, int]) -> dict[str, list]:
-    data, image_format, digest = sample.pair.image.read_bytes(), sample.copy_as, sample.sha256
+def _features(sample: Sample, objects: Sequence[Object], class_ids: Mapping[str, int]) -> dict[str, list]:
+    data, image_format, digest = sample.image.read_bytes(), sample.copy_as, sample.sha256
     if len(data) != sample.file_bytes:
-        raise YoloError(f"{sample.pair.image}: it changed during the conversion. Run the command again.")
+        raise YoloError(f"{sample.image}: it changed during the conversion. Run the command again.")
     if image_format is None:
-        data, image_format = reencode(data)
+        data, image_format = reencode(data, sample.size_wh)
         digest = hashlib.sha256(data).hexdigest()
-    name, objects = os.fsencode(sample.pair.image.name), sample.objects
+    name, facts = os.fsencode(sample.image.name), [item.coco or CocoFacts() for item in objects]
     return {
         "image/encoded": [data],
         "image/format": [image_format.encode()],
         "image/filename": [name],
-        "image/source_id": [name],
+        "image/source_id": [name if sample.image_id is None else sample.image_id.encode()],
         "image/key/sha256": [digest.encode()],
         "image/width": [sample.size_wh[0]],
         "image/height": [sample.size_wh[1]],
@@ -63,4 +63,13 @@ def _features(sample: Sample, class_ids: Mapping[str, int]) -> dict[str, list]:
         "image/object/difficult": [int(item.difficult) for item in objects],
         "image/object/truncated": [int(item.truncated) for item in objects],
         "image/object/view": [item.pose.encode() for item in objects],
+        "image/object/is_crowd": [int(item.is_crowd) for item in facts],
+        "image/object/area": [_area_share(item) * math.prod(sample.size_wh) for item in objects],
+        "image/object/id": [item.id for item in facts],
+        "image/object/category_id": [item.category_id for item in facts],
     }
+
+
+def _area_share(item: Object) -> float:
+    x1, y1, x2, y2 = item.corners
+    return item.coco.area if item.coco and item.coco.area is not None else (x2 - x1) * (y2 - y1)

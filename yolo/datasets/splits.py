@@ -1,117 +1,163 @@
-"""Which samples belong to which split: by the lists, by the folders, or else by a seeded draw."""
+"""Which pictures belong to which split: by the lists, by the folders, or else by a seeded draw."""
 
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from pathlib import Path
 
-from yolo.datasets.layout import Layout
+from yolo.datasets.annotation import Pair
+from yolo.datasets.lookalikes import group_lookalikes
 from yolo.datasets.problems import Problem
 from yolo.datasets.samples import Sample
 from yolo.files import read_text
 
 Splits = dict[str, set[int]]  # Positions in the list of samples.
 
-_USUAL_ORDER = ("train", "val", "trainval", "test")
-_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+USUAL_ORDER = ("train", "val", "trainval", "test")
+LARGE_GROUP = 10
+_SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "eval": "val", "testing": "test"}
 _CLASS_LIST_LINE = re.compile(r"(.+?)\s+(?:-1|0|1)")
 
 
-def assign_splits(
-    layout: Layout, samples: Sequence[Sample], val_share: float, seed: int
-) -> tuple[Splits, str, list[Problem]]:
-    """The splits, a few words on where they came from, and the problems met."""
-    splits, problems = _from_lists(layout, samples)
-    origin = "the lists in ImageSets"
-    if not splits:
-        splits, origin = _from_folders(layout.root, samples), "the folder names"
-    if splits:
-        listed = set().union(*splits.values())
-        unlisted = [str(sample.pair.xml) for index, sample in enumerate(samples) if index not in listed]
-        problems += [Problem(xml, "in_no_split", f"{origin} put it in no split. Left out.") for xml in unlisted]
-    else:
-        splits, origin = _from_draw(samples, val_share, seed), f"a draw with --seed={seed}"
-    names = [name for name in _USUAL_ORDER if name in splits] + sorted(splits.keys() - set(_USUAL_ORDER))
-    splits = {name: splits[name] for name in names}
-    return splits, origin, problems + _leaks(splits, samples)
-
-
-def _split_name(text: str) -> str:
+def split_name(text: str) -> str:
     name = re.sub(r"\W", "_", text.lower())
     return _SYNONYMS.get(name, name)
 
 
-def _read_lists(list_files: Sequence[Path]) -> list[tuple[Path, str, list[str]]]:
+def split_in_name(name: str) -> str | None:
+    """The split that a file is named for, as are instances_train2017.json and voc-validation.tfrecord."""
+    words = map(split_name, reversed(re.findall("[a-z]+", name.lower())))
+    return next((word for word in words if word in USUAL_ORDER), None)
+
+
+def split_of_folders(folders: Iterable[str]) -> str | None:
+    """The split of the innermost folder that is called train, valid, test2017 or the like."""
+    names = [split_name(re.sub(r"[-_]?20\d\d$", "", folder)) for folder in folders]
+    return next((name for name in reversed(names) if name in USUAL_ORDER), None)
+
+
+def in_usual_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: ((*USUAL_ORDER, name).index(name), name))
+
+
+def _read_lists(list_files: Sequence[tuple[Path, str | None]]) -> list[tuple[Path, str, list[str]]]:
     """Each list with its split and ids. Per-class lists ("id -1" in cat_train.txt) count only if there is no other."""
     plain, per_class = [], []
-    for path in list_files:
+    for path, split in list_files:
         if path.stem == "default":  # CVAT's name for "everything".
             continue
         lines = [line.strip() for line in read_text(path, "a split list").split("\n") if line.strip()]
         matches = [match for line in lines if (match := _CLASS_LIST_LINE.fullmatch(line))]
         if "_" in path.stem and len(matches) == len(lines):
-            per_class.append((path, _split_name(path.stem.rpartition("_")[2]), [match[1] for match in matches]))
+            per_class.append((path, split_name(path.stem.rpartition("_")[2]), [match[1] for match in matches]))
         elif lines:
-            plain.append((path, _split_name(path.stem), lines))
+            plain.append((path, split or split_name(path.stem), lines))
     return plain or per_class
 
 
-def _from_lists(layout: Layout, samples: Sequence[Sample]) -> tuple[Splits, list[Problem]]:
-    by_id: dict[str, list[int]] = defaultdict(list)
-    for index, sample in enumerate(samples):
-        for name in {sample.pair.xml.stem, sample.pair.image.stem, sample.pair.image.name}:
-            by_id[name].append(index)
+def apply_lists(
+    pairs: Sequence[Pair], list_files: Sequence[tuple[Path, str | None]]
+) -> tuple[list[Pair], list[Problem]]:
+    """The pairs, with the splits that list them."""
+    lists = _read_lists(list_files)
+    by_id: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, pair in enumerate(pairs if lists else []):
+        for name in {pair.label_file.stem, pair.image.stem, pair.image.name}:
+            by_id[name,].append(index)
+    # Frames of many videos share their names, so those are also indexed by their folders.
+    for (name,), namesakes in [item for item in by_id.items() if len(item[1]) > 1]:
+        for index in namesakes:
+            for parents in {file.parts[-depth:-1] for file in pairs[index][:2] for depth in (2, 3)}:
+                by_id[*parents, name].append(index)
 
-    lists = _read_lists(layout.list_files)
     # Ids repeat between VOC2007 and VOC2012, so where there are several sets a list speaks only for its own.
-    roots = {path: path.parents[1 if path.parent.name.lower() == "imagesets" else 2] for path, _, _ in lists}
-    has_several_sets = len(set(roots.values())) > 1
-    splits: Splits = defaultdict(set)
+    roots = {path: _set_of_list(path) for path, _, _ in lists}
+    has_several_sets = len(set(roots.values())) > 1 and None not in roots.values()
+    listed = list(pairs)
     missing: dict[str, Problem] = {}
     for path, split, ids in lists:
         for written in ids:
             *folders, name = written.replace("\\", "/").split("/")
-            found = by_id.get(name) or by_id.get(name.removesuffix(".xml"), [])
+            name = name if (name,) in by_id else name.removesuffix(".xml")
+            keys = ((*folders[-2:], name), (*folders[-1:], name), (name,))
+            found = next((by_id[key] for key in keys if key in by_id), [])
             if has_several_sets:
-                found = [index for index in found if samples[index].pair.xml.is_relative_to(roots[path])]
-            if folders:
-                found = [index for index in found if samples[index].pair.xml.parent.name == folders[-1]] or found
-            if found:
-                splits[split].update(found)
-            else:
-                missing.setdefault(written, Problem(str(path), "missing_id", f"{written!r} has no usable sample."))
-    return dict(splits), list(missing.values())
+                found = [index for index in found if pairs[index].label_file.is_relative_to(roots[path] or "")]
+            for index in found:
+                pair = listed[index]
+                origin = str(roots[path]) if has_several_sets else pair.origin
+                listed[index] = pair._replace(splits=tuple({*pair.splits, split}), origin=origin)
+            if not found:
+                missing.setdefault(
+                    written, Problem(str(path), "missing_id", f"no labelled picture is called {written!r}.")
+                )
+    return listed, list(missing.values())
 
 
-def _from_folders(root: Path, samples: Sequence[Sample]) -> Splits:
-    by_folder: dict[Path, set[int]] = defaultdict(set)
+def _set_of_list(path: Path) -> Path | None:
+    return next((folder.parent for folder in path.parents[:2] if folder.name.lower() == "imagesets"), None)
+
+
+def assign_splits(samples: Sequence[Sample], val_share: float, seed: int) -> tuple[Splits, list[Problem]]:
+    """The samples of each split. Those that came with none are drawn."""
+    drawn, problems = _draw([sample for sample in samples if not sample.splits], val_share, seed)
+    sides = iter(drawn)
+    by_origin: dict[str, Splits] = defaultdict(lambda: defaultdict(set))
     for index, sample in enumerate(samples):
-        by_folder[sample.pair.xml.parent].add(index)
-    splits: Splits = defaultdict(set)
-    for folder, members in by_folder.items():
-        if names := [name for name in map(_split_name, folder.relative_to(root).parts) if name in _USUAL_ORDER]:
-            splits[names[-1]] |= members
-    return dict(splits)
+        for name in sample.splits or [next(sides)]:
+            by_origin[sample.origin][name].add(index)
+
+    splits: Splits = {name: set() for name in in_usual_order(set().union(*by_origin.values()))}
+    for own in by_origin.values():
+        # Sets that name their training pictures differently must not drop out of each other's split.
+        stand_ins = {"train": own["trainval"] - own["val"], "trainval": own["train"] | own["val"]}
+        for name, members in splits.items():
+            members |= own[name] or stand_ins.get(name, set())
+    return splits, problems + _leaks(splits, samples)
 
 
-def _from_draw(samples: Sequence[Sample], val_share: float, seed: int) -> Splits:
-    """Draws by content, so that copies of a picture stay together and new pictures move no old one."""
-    splits: Splits = defaultdict(set)
-    for index, sample in enumerate(samples):
-        original, is_roboflow_copy, _ = sample.pair.image.name.partition(".rf.")
-        key = f"{seed} {original if is_roboflow_copy else sample.sha256}"
-        draw = int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:4]) / 2**32
-        splits["val" if draw < val_share else "train"].add(index)
-    return dict(splits) if "train" in splits else {"train": set(range(len(samples)))}
+def _draw(samples: Sequence[Sample], val_share: float, seed: int) -> tuple[list[str], list[Problem]]:
+    """Draws by content, so that new pictures move no old one. Copies of a picture go where their original does."""
+    keys = []
+    for sample in samples:
+        photo, is_roboflow_copy, _ = sample.image.name.partition(".rf.")
+        keys.append(photo if is_roboflow_copy else sample.sha256)
+
+    def side(index: int) -> str:
+        digest = hashlib.sha256(f"{seed} {keys[index]}".encode(errors="replace")).digest()
+        return "val" if int.from_bytes(digest[:4]) / 2**32 < val_share else "train"
+
+    def age(index: int) -> tuple[int, str, str]:
+        """A copy's name is mostly longer than its original's, and a later frame's comes after an earlier one's."""
+        return len(samples[index].image.stem), samples[index].image.stem, keys[index]
+
+    sides, problems = list(map(side, range(len(samples)))), []
+    for group in group_lookalikes([sample.signature or b"" for sample in samples], keys) if val_share else []:
+        original = min(group, key=age)
+        if len(group) > max(len(samples) / 2, LARGE_GROUP):
+            message = (
+                f"{len(group):,} pictures look much like this one, which is too many to keep on one side. They are "
+                "drawn singly, and may flatter the score; a train and a val folder would give a fairer one."
+            )
+            problems.append(Problem(str(samples[original].image), "lookalike_pictures", message))
+            continue
+        is_too_large_for_val = len(group) > max(val_share * len(samples), LARGE_GROUP)
+        for index in group:
+            sides[index] = "train" if is_too_large_for_val else side(original)
+    return sides if "train" in sides else ["train"] * len(sides), problems
 
 
 def _leaks(splits: Splits, samples: Sequence[Sample]) -> list[Problem]:
-    problems = []
-    for first, second in combinations([name for name in ("train", "val", "test") if name in splits], 2):
-        digests = {samples[index].sha256 for index in splits[first]}
-        message = f"the same picture is in {first} and in {second}, which flatters the score. Kept."
-        leaked = [samples[index] for index in sorted(splits[second]) if samples[index].sha256 in digests]
-        problems += [Problem(str(sample.pair.image), "split_overlap", message) for sample in leaked]
-    return problems
+    problems: dict[int, Problem] = {}
+    for first, second in combinations([name for name in USUAL_ORDER if name in splits], 2):
+        if second != "trainval":
+            digests = {samples[index].sha256 for index in splits[first]}
+            leaked = [index for index in sorted(splits[second]) if samples[index].sha256 in digests]
+            message = (
+                f"one of {len(leaked):,} pictures that are in both {first} and {second}, which flatters the score."
+            )
+            for index in leaked:
+                problems.setdefault(index, Problem(str(samples[index].image), "split_overlap", f"{message} Kept."))
+    return list(problems.values())

@@ -6,13 +6,14 @@ from typing import Any
 
 from yolo.datasets.names import write_names
 from yolo.datasets.records import Shard
-from yolo.datasets.tfrecord import SCHEMA
 from yolo.files import write_json
 
 _LABEL_KEY = "image/object/class/label"
 
 
-def write_tfds_metadata(folder: Path, dataset: str, classes: Sequence[str], splits: Mapping[str, list[Shard]]) -> None:
+def write_tfds_metadata(
+    folder: Path, dataset: str, classes: Sequence[str], splits: Mapping[str, list[Shard]], schema: Mapping[str, str]
+) -> None:
     split_infos = [
         {
             "name": name,
@@ -29,26 +30,26 @@ def write_tfds_metadata(folder: Path, dataset: str, classes: Sequence[str], spli
     while placeholder in classes:
         placeholder = f"_{placeholder}"
     write_names(folder / f"{_LABEL_KEY.replace('/', '-')}.labels.txt", [placeholder, *classes])
-    write_json(folder / "features.json", _feature("", len(classes) + 1))
+    write_json(folder / "features.json", _feature("", len(classes) + 1, schema))
 
 
 def _typed(class_name: str, kind: str, content: Any) -> dict[str, Any]:
     return {"pythonClassName": f"tensorflow_datasets.core.features.{class_name}", kind: content}
 
 
-def _feature(key: str, label_count: int) -> dict[str, Any]:
+def _feature(key: str, label_count: int, schema: Mapping[str, str]) -> dict[str, Any]:
     """The description of one key, or of the group of keys under it."""
     if key == "image/encoded":
         return _typed("image_feature.Image", "image", {"shape": {"dimensions": ["-1", "-1", "3"]}, "dtype": "uint8"})
     if key == _LABEL_KEY:
         return _typed("class_label_feature.ClassLabel", "classLabel", {"numClasses": str(label_count)})
-    if SCHEMA.get(key) == "bytes":
+    if schema.get(key) == "bytes":
         return _typed("text_feature.Text", "text", {})
-    if key in SCHEMA:
-        return _typed("tensor_feature.Tensor", "tensor", {"shape": {}, "dtype": SCHEMA[key], "encoding": "none"})
+    if key in schema:
+        return _typed("tensor_feature.Tensor", "tensor", {"shape": {}, "dtype": schema[key], "encoding": "none"})
     prefix = f"{key}/" if key else ""
-    children = dict.fromkeys(full.removeprefix(prefix).split("/")[0] for full in SCHEMA if full.startswith(prefix))
-    features = {child: _feature(prefix + child, label_count) for child in children}
+    children = dict.fromkeys(full.removeprefix(prefix).split("/")[0] for full in schema if full.startswith(prefix))
+    features = {child: _feature(prefix + child, label_count, schema) for child in children}
     group = _typed("features_dict.FeaturesDict", "featuresDict", {"features": features})
     if key == "image/object":
         return _typed("sequence_feature.Sequence", "sequence", {"feature": group, "length": "-1"})

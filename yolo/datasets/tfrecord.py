@@ -1,19 +1,18 @@
 """TFRecord files of tf.train.Example, without the seconds and memory that importing TensorFlow costs."""
 
-import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf.message import DecodeError
 
+from yolo.datasets.protos import message_class
 from yolo.errors import YoloError
 
 # The wire format of tf.train.Example. Its map is spelt as a list of entries, which fixes the order of the bytes.
 _EXAMPLE_PROTO = """
-name: "example.proto" syntax: "proto3"
 message_type { name: "Bytes" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
 message_type { name: "Floats" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
 message_type { name: "Integers" field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
@@ -46,15 +45,16 @@ SCHEMA = {
     "image/object/truncated": "int64",
     "image/object/view": "bytes",
 }
+# Records with COCO labels in them also have these.
+COCO_SCHEMA = {
+    "image/object/is_crowd": "int64",
+    "image/object/area": "float32",
+    "image/object/id": "int64",
+    "image/object/category_id": "int64",
+}
 BOX_KEYS = tuple(key for key in SCHEMA if "/bbox/" in key)  # In the order x1, y1, x2, y2.
+AREA_KEY = "image/object/area"
 FIRST_LABEL = 1  # The Object Detection API keeps 0 for the background.
-
-
-@functools.cache
-def _example_class() -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(_EXAMPLE_PROTO, descriptor_pb2.FileDescriptorProto()))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
 def _checksum(data: bytes) -> bytes:
@@ -62,9 +62,9 @@ def _checksum(data: bytes) -> bytes:
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]]) -> None:
-    example = _example_class()()
-    for key, kind in SCHEMA.items():
+def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]], schema: Mapping[str, str]) -> None:
+    example = message_class(_EXAMPLE_PROTO, "Example")()
+    for key, kind in schema.items():
         values = getattr(example.features.entries.add(key=key).value, kind)
         values.SetInParent()
         values.value.extend(features[key])
@@ -73,12 +73,26 @@ def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]]) -> None
     file.writelines([length, _checksum(length), payload, _checksum(payload)])
 
 
-def read_examples(path: Path) -> Iterator[dict[str, Sequence[Any]]]:
+def read_examples(path: Path) -> Iterator[tuple[int, dict[str, Sequence[Any]]]]:
+    """Each record's byte offset, and its features."""
+    size = path.stat().st_size
     with path.open("rb") as file:
-        while length := file.read(8):
-            is_sound = file.read(4) == _checksum(length)
-            payload = file.read(int.from_bytes(length, "little")) if is_sound else b""
+        while (offset := file.tell()) < size:
+            length = file.read(8)
+            count = int.from_bytes(length, "little")
+            is_sound = file.read(4) == _checksum(length) and count <= size
+            payload = file.read(count) if is_sound else b""
             if not is_sound or file.read(4) != _checksum(payload):
-                raise YoloError(f"{path}: this shard is damaged. Copy it again, or run make_tfrecords again.")
-            entries = _example_class().FromString(payload).features.entries
-            yield {item.key: getattr(item.value, SCHEMA[item.key]).value for item in entries if item.key in SCHEMA}
+                if not offset and length.startswith((b"\x1f\x8b", b"\x78\x9c")):
+                    raise YoloError(f"{path}: this shard is compressed. Unpack it first.")
+                raise YoloError(f"{path}: this shard is damaged. Copy it again, or make the records again.")
+            try:
+                entries = message_class(_EXAMPLE_PROTO, "Example").FromString(payload).features.entries
+            except DecodeError:
+                raise YoloError(
+                    f"{path}: its records are not tf.train.Example. Give a set of detection records."
+                ) from None
+            yield (
+                offset,
+                {item.key: getattr(item.value, item.value.WhichOneof("kind") or "bytes").value for item in entries},
+            )

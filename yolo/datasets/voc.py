@@ -1,34 +1,56 @@
-"""One Pascal VOC XML file, read as written. Only a name and four numbers are required of an object."""
+"""Pascal VOC XML, read as written. Only a name and four numbers are required of an object."""
 
 import math
+import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from lxml import etree
 
+from yolo.datasets.annotation import Annotation, Found, Object, Pair
 from yolo.datasets.names import clean_name
-from yolo.datasets.problems import UnusableError
+from yolo.datasets.pairing import Pictures, one_pair_per_picture, only_picture
+from yolo.datasets.problems import Problem, UnusableError
 
 MAX_XML_BYTES = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE = ("1", "1.0", "true")
 _FALSE = ("", "0", "0.0", "false", "unspecified")
+_OTHER_SHAPES = ("robndbox", "polygon", "point", "line")
+_STATES_ENCODING = re.compile(rb"\xef\xbb\xbf|\xff\xfe|\xfe\xff|<\?xml[^>]*encoding")
 
 
-class VocObject(NamedTuple):
-    name: str
-    corners: tuple[float, ...]  # xmin, ymin, xmax, ymax, in the file's own pixels.
-    difficult: bool
-    truncated: bool
-    pose: str
+def is_voc(path: Path) -> bool:
+    """XML that does not parse counts, so that its fault is reported."""
+    try:
+        _parse(path, None)
+    except UnusableError as error:
+        return error.kind != "not_voc"
+    return True
 
 
-class VocFile(NamedTuple):
-    image_names: list[str]  # The base names in <filename> and <path>.
-    size_wh: tuple[int, int] | None
-    objects: list[VocObject]
-    faults: list[tuple[str, str]]  # The kind and message for each doubtful or unusable object.
-    lost_objects: int
+def find_voc(xmls: Sequence[Path], pictures: Pictures, encoding: str | None) -> Found:
+    pairs, problems = [], []
+    for xml in xmls:
+        try:
+            pairs.append(Pair(xml, _find_image(xml, pictures, encoding), partial(read_voc, xml, encoding)))
+        except UnusableError as error:
+            problems.append(Problem(str(xml), error.kind, str(error)))
+    pairs, rivals = one_pair_per_picture(pairs)
+    return Found(pairs, problems + rivals)
+
+
+def _find_image(xml: Path, pictures: Pictures, encoding: str | None) -> Path:
+    """Goes by the XML's own name first, since <filename> is often stale."""
+    found = pictures.closest(xml, xml.stem)
+    if len(found) != 1:
+        named = read_voc(xml, encoding).image_names
+        for stem in (stem for name in [xml.stem, *named] for stem in (name, name.rpartition(".")[0])):
+            found = found or pictures.closest(xml, stem)
+        found = [image for image in found if image.name in named] or found
+    return only_picture(found, "no picture has its name or its <filename>")
 
 
 def _texts(element: etree._Element | None) -> dict[str, str]:
@@ -44,17 +66,30 @@ def _number(text: str | None) -> float:
     return number if math.isfinite(number) else math.nan
 
 
-def _parse(path: Path) -> etree._Element:
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+def _parse(path: Path, encoding: str | None) -> etree._Element:
+    """`encoding` is that of a file that does not state its own."""
+    options: dict[str, Any] = {
+        "resolve_entities": False,
+        "no_network": True,
+        "remove_comments": True,
+        "remove_pis": True,
+    }
     try:
         if path.stat().st_size > MAX_XML_BYTES:
             raise UnusableError("bad_xml", f"larger than the limit of {MAX_XML_BYTES >> 20} MB. Skipped.")
-        root = etree.fromstring(path.read_bytes().lstrip(), parser)
+        data = path.read_bytes().lstrip()
+        if encoding and not _STATES_ENCODING.match(data):
+            data, options["encoding"] = data.decode(encoding).encode(), "utf-8"
+        root = etree.fromstring(data, etree.XMLParser(**options))
+    except UnicodeError:
+        raise UnusableError("bad_xml", f"it is not in --xml_encoding={encoding}. Skipped; save it as UTF-8.") from None
     except OSError as error:
         raise UnusableError("bad_xml", f"cannot be read ({error.strerror}). Skipped.") from None
     except etree.XMLSyntaxError as error:
-        advice = "Skipped; mend the XML and save it as UTF-8."
-        raise UnusableError("bad_xml", f"{str(error.msg).strip()}. {advice}") from None
+        fault = " ".join(str(error.msg).split())
+        is_encoding = re.search("encoding|UTF-8", fault)
+        advice = "save it as UTF-8, or name its encoding with --xml_encoding" if is_encoding else "mend the XML"
+        raise UnusableError("bad_xml", f"{fault}. Skipped; {advice}.") from None
     if next(root.iter(etree.Entity), None) is not None:
         raise UnusableError("bad_xml", "XML entities are not expanded. Skipped; write the text itself.")
     if root.tag != "annotation":
@@ -63,8 +98,8 @@ def _parse(path: Path) -> etree._Element:
     return root
 
 
-def read_voc(path: Path) -> VocFile:
-    root = _parse(path)
+def read_voc(path: Path, encoding: str | None = None) -> Annotation:
+    root = _parse(path, encoding)
     objects, faults, lost = [], [], 0
     for number, element in enumerate(root.findall("object"), 1):
         texts = _texts(element)
@@ -72,7 +107,8 @@ def read_voc(path: Path) -> VocFile:
         subject = f"object {number} ({name or 'no name'})"
         boxes = [_texts(box) for box in element.findall("bndbox")]
         if not (name and boxes):
-            faults.append(("bad_object", f"{subject} needs a <name> and a <bndbox>. Dropped."))
+            shape = next((f", not a <{tag}>" for tag in _OTHER_SHAPES if tag in texts and not boxes), "")
+            faults.append(("bad_object", f"{subject} needs a <name> and a <bndbox>{shape}. Dropped."))
             lost += 1
             continue
         difficult = texts.get("difficult", "").lower()
@@ -89,10 +125,10 @@ def read_voc(path: Path) -> VocFile:
                 lost += 1
                 continue
             truncated = texts.get("truncated", "").lower() in _TRUE
-            objects.append(VocObject(name, corners, difficult in _TRUE, truncated, texts.get("pose") or "Unspecified"))
+            objects.append(Object(name, corners, difficult in _TRUE, truncated, texts.get("pose") or "Unspecified"))
 
     size = _texts(root.find("size"))
     width, height = _number(size.get("width")), _number(size.get("height"))
     size_wh = (round(width), round(height)) if width >= 1 and height >= 1 else None
     paths = (root.findtext(tag, "").strip().replace("\\", "/") for tag in ("filename", "path"))
-    return VocFile([path.rpartition("/")[2] for path in paths if path], size_wh, objects, faults, lost)
+    return Annotation(objects, "voc", size_wh, faults, lost, [path.rpartition("/")[2] for path in paths if path])

@@ -1,17 +1,13 @@
 """Boxes and labels drawn on a picture."""
 
-import colorsys
 import functools
+from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from yolo.inference.detections import Detections
-
-_GOLDEN_TURN = 0.618034  # Successive hues this far apart stay distinct.
-
-
-def _colour(label: int) -> tuple[int, ...]:
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + label * _GOLDEN_TURN) % 1, 0.65, 1.0))
+from yolo.pages import class_colour
 
 
 @functools.cache
@@ -26,18 +22,20 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def draw_detections(image: Image.Image, detections: Detections) -> None:
-    """Draws on an RGB image in place. Labels go over boxes, and better ones over worse."""
+    texts = [f"{name} {score:.2f}" for name, score in zip(detections.names, detections.scores, strict=True)]
+    draw_boxes(image, detections.boxes, detections.labels.tolist(), texts)
+
+
+def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[int], texts: Sequence[str]) -> None:
+    """Draws boxes [K, 4], in pixels, on an RGB image in place. Texts go over boxes, and earlier ones over later."""
     canvas = ImageDraw.Draw(image)
     font_size = max(11, max(image.size) // 50)
     font, line_width = _font(font_size), max(2, font_size // 6)
-    rows = list(
-        zip(detections.boxes.tolist(), detections.labels.tolist(), detections.names, detections.scores, strict=True)
-    )
-    for box, label, _, _ in reversed(rows):
-        canvas.rectangle(box, outline=_colour(label), width=line_width)
-    for box, label, name, score in reversed(rows):
-        text = f"{name} {score:.2f}"
+    rows = list(zip(boxes.tolist(), labels, texts, strict=True))
+    for box, label, _ in reversed(rows):
+        canvas.rectangle(box, outline=class_colour(label), width=line_width)
+    for box, label, text in reversed(rows):
         width, height = canvas.textlength(text, font) + 2 * line_width, font_size * 1.25
         x, y = max(0, min(box[0], image.width - width)), max(0, box[1] - height)
-        canvas.rectangle((x, y, x + width, y + height), fill=_colour(label))
+        canvas.rectangle((x, y, x + width, y + height), fill=class_colour(label))
         canvas.text((x + line_width, y + height / 2), text, fill="black", font=font, anchor="lm")

@@ -8,8 +8,10 @@ import numpy as np
 
 from yolo.config.settings import EvaluateSettings
 from yolo.console import progress, table
-from yolo.datasets.images import decode_image
-from yolo.datasets.records import Record, Split, open_records
+from yolo.datasets.foreign import open_any_records
+from yolo.datasets.images import decode_stored
+from yolo.datasets.problems import UnusableError
+from yolo.datasets.records import Record, Split
 from yolo.errors import YoloError
 from yolo.files import write_json
 from yolo.inference.loading import load_detector
@@ -27,7 +29,12 @@ logger = logging.getLogger(__name__)
 
 def prepare_split(detector: "Detector", split: Split) -> Iterator[tuple[Record, "Prepared"]]:
     def prepare(record: Record) -> tuple[Record, "Prepared"]:
-        return record._replace(encoded=b""), detector.prepare(decode_image(record.encoded))
+        try:
+            return record._replace(encoded=b""), detector.prepare(np.asarray(decode_stored(record.encoded)))
+        except UnusableError as error:
+            raise YoloError(
+                f"{split.folder}: the picture {record.filename} is {error}. Make the records again."
+            ) from None
 
     return map_ahead(prepare, split, ahead=16)
 
@@ -45,7 +52,9 @@ def detect_split(
         labels = label_map[found.labels]
         known = labels >= 0
         truths = record.boxes * np.array(record.size_wh * 2, np.float32), record.labels, record.difficult
-        pictures.append(Picture(*truths, found.boxes[known], found.scores[known], labels[known]))
+        pictures.append(
+            Picture(*truths, found.boxes[known], found.scores[known], labels[known], record.is_crowd, record.areas)
+        )
     return pictures
 
 
@@ -55,7 +64,7 @@ def format_score(score: float | None) -> str:
 
 def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     """Prints the figures, writes them if asked, and returns them."""
-    split = open_records(settings.data).split(settings.split)
+    split = open_any_records(settings.data).split(settings.split)
     model = locate_from_settings(settings)
     label_map = _map_labels(model.names, split)
     if settings.output:

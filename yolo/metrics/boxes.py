@@ -12,23 +12,36 @@ class Picture(NamedTuple):
     boxes: np.ndarray  # [D, 4], best first.
     scores: np.ndarray  # [D]
     labels: np.ndarray  # [D]
+    is_crowd: np.ndarray | None = None  # bool [G]
+    true_areas: np.ndarray | None = None  # [G], where they are not the boxes' own.
+
+    @property
+    def crowds(self) -> np.ndarray:
+        return np.zeros_like(self.difficult) if self.is_crowd is None else self.is_crowd
+
+    @property
+    def ignored(self) -> np.ndarray:
+        """bool [G]: the truths that need not be found."""
+        return self.difficult | self.crowds
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def pairwise_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """[len(boxes), len(others)]"""
+def pairwise_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
+    """[len(boxes), len(others)]. Against a crowd among the others, it is the share of the box that lies inside."""
     a, b = boxes[:, None].astype(np.float64), others[None].astype(np.float64)
     sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
     overlap = sides[..., 0] * sides[..., 1]
-    return overlap / np.maximum(areas(a) + areas(b) - overlap, 1e-30)
+    return overlap / np.maximum(np.where(is_crowd, areas(a), areas(a) + areas(b) - overlap), 1e-30)
 
 
 def same_class_iou(picture: Picture) -> np.ndarray:
     """[D, G], and 0 between a detection and a truth of another class."""
-    return pairwise_iou(picture.boxes, picture.true_boxes) * (picture.labels[:, None] == picture.true_labels)
+    return pairwise_iou(picture.boxes, picture.true_boxes, picture.crowds) * (
+        picture.labels[:, None] == picture.true_labels
+    )
 
 
 def precision_envelope(is_hit: np.ndarray) -> np.ndarray:

@@ -12,14 +12,14 @@ _AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
 _LIMITS = (1, 10, 100)  # Detections per picture and class.
 
 
-def _outside_ranges(boxes: np.ndarray) -> np.ndarray:
+def _outside_ranges(boxes: np.ndarray, given_areas: np.ndarray | None = None) -> np.ndarray:
     """bool [len(boxes), ranges]"""
-    sizes = areas(boxes.astype(np.float64))[:, None]
+    sizes = (areas(boxes.astype(np.float64)) if given_areas is None else given_areas)[:, None]
     return (sizes < _AREA_RANGES[:, 0]) | (sizes > _AREA_RANGES[:, 1])
 
 
 def _ignored_truths(picture: Picture) -> np.ndarray:
-    return _outside_ranges(picture.true_boxes) | picture.difficult[:, None]
+    return _outside_ranges(picture.true_boxes, picture.true_areas) | picture.ignored[:, None]
 
 
 def _match(picture: Picture) -> tuple[np.ndarray, ...]:
@@ -30,7 +30,7 @@ def _match(picture: Picture) -> tuple[np.ndarray, ...]:
     kept = ranks < _LIMITS[-1]
     picture = picture._replace(boxes=picture.boxes[kept], scores=picture.scores[kept], labels=picture.labels[kept])
 
-    iou, ignored = same_class_iou(picture), _ignored_truths(picture)
+    iou, ignored, crowds = same_class_iou(picture), _ignored_truths(picture), picture.crowds
     is_hit = np.zeros((len(iou), len(_AREA_RANGES), len(_THRESHOLDS)), bool)
     counts = ~_outside_ranges(picture.boxes)[:, :, None] | is_hit
     is_free = np.ones((len(ignored), *is_hit.shape[1:]), bool)
@@ -41,7 +41,7 @@ def _match(picture: Picture) -> tuple[np.ndarray, ...]:
         # Any ordinary truth beats every ignored one.
         merits = (is_free[near] & (overlaps >= _THRESHOLDS)) * (overlaps + ~ignored[near][:, :, None])
         found, truths = merits.any(axis=0), near[merits.argmax(axis=0)]
-        is_free[truths, ranges, thresholds] &= ~found
+        is_free[truths, ranges, thresholds] &= ~found | crowds[truths]  # A crowd takes any number.
         is_hit[detection] = found & ~ignored[truths, ranges]
         counts[detection] = np.where(found, is_hit[detection], counts[detection])
     return picture.scores, picture.labels, ranks[kept], is_hit, counts

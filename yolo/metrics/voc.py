@@ -20,9 +20,10 @@ def _match(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
     if len(picture.true_labels):
         iou = same_class_iou(picture)
         matched = np.flatnonzero(iou.max(axis=1) >= 0.5)
-        truths = iou[matched].argmax(axis=1)
+        # A crowd takes only what fits no single object, or the objects in front of it could not be found.
+        truths = ((iou[matched] + ~picture.crowds) * (iou[matched] >= 0.5)).argmax(axis=1)
         is_hit[matched[np.unique(truths, return_index=True)[1]]] = True
-        counts[matched[picture.difficult[truths]]] = False
+        counts[matched[picture.ignored[truths]]] = False
     return is_hit, counts
 
 
@@ -30,7 +31,7 @@ def voc_scores(pictures: Sequence[Picture], classes: int) -> list[ClassScore]:
     is_hit, counts = (np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True))
     order = np.argsort(-np.concatenate([picture.scores for picture in pictures])[counts], kind="stable")
     is_hit, labels = is_hit[counts][order], np.concatenate([picture.labels for picture in pictures])[counts][order]
-    true_labels = np.concatenate([picture.true_labels[~picture.difficult] for picture in pictures])
+    true_labels = np.concatenate([picture.true_labels[~picture.ignored] for picture in pictures])
 
     scores = []
     for label, truths in enumerate(np.bincount(true_labels, minlength=classes).tolist()):

@@ -191,7 +191,11 @@ def _pad(x: tf.Tensor, layer: Convolution | Pool, before: int, value: float) -> 
     totals = [max((out - 1) * layer.stride + layer.size - side, 0) for side, out in sides]
     if before == 0 and not any(totals):
         return x, "VALID"
-    if all(out == -(-side // layer.stride) for side, out in sides) and all(total // 2 == before for total in totals):
+    is_same = all(out == -(-side // layer.stride) for side, out in sides) and all(
+        total // 2 == before for total in totals
+    )
+    # oneDNN is ten times slower on a padded convolution that is wider than its input.
+    if is_same and (isinstance(layer, Pool) or min(x.shape[1:3]) >= layer.size):
         return x, "SAME"
     paddings = [[0, 0], *([before, max(total - before, 0)] for total in totals), [0, 0]]
     return tf.pad(x, paddings, constant_values=value), "VALID"

@@ -8,7 +8,7 @@ import tensorflow as tf
 from yolo.darknet.heads import GaussianYolo, Region
 from yolo.darknet.network import Network
 from yolo.model.heads import to_boxes
-from yolo.model.targets import HeadTargets
+from yolo.model.targets import HeadTargets, Truths, outside_crowds
 
 BOX_GAIN = 2.0
 OBJECTNESS_GAIN = 1.0
@@ -35,7 +35,7 @@ def count_positives(targets: Sequence[HeadTargets]) -> tf.Tensor:
 
 
 def modern_loss(
-    network: Network, logits: Sequence[tf.Tensor], targets: Sequence[HeadTargets], positives: tf.Tensor
+    network: Network, logits: Sequence[tf.Tensor], targets: Sequence[HeadTargets], positives: tf.Tensor, crowds: Truths
 ) -> tf.Tensor:
     """The loss summed over these pictures, per positive slot.
 
@@ -44,11 +44,13 @@ def modern_loss(
         logits: From a training pass of `forward`.
         targets: For the same pictures.
         positives: What to divide by: `count_positives` of the whole batch, over all devices.
+        crowds: Where nothing is taught as background.
     """
     picked, boxes, all_slots, extras = [], [], [], []
     for head, output, head_targets in zip(network.anchor_heads, logits, targets, strict=True):
         entries = tf.reshape(output, [-1, head.slots, head.BOX_ENTRIES + 1 + head.classes])
-        all_slots.append(tf.reduce_sum(tf.nn.softplus(entries[:, :, head.BOX_ENTRIES])))
+        counts = tf.repeat(outside_crowds(crowds, *head.shape[:2]), len(head.mask), axis=1)
+        all_slots.append(tf.reduce_sum(counts * tf.nn.softplus(entries[:, :, head.BOX_ENTRIES])))
         box_entries, rest = tf.split(
             tf.gather(entries, head_targets.slots, batch_dims=1), [head.BOX_ENTRIES, -1], axis=2
         )
@@ -57,6 +59,9 @@ def modern_loss(
         box_entries = tf.sigmoid(box_entries) if head.new_coords else box_entries
         boxes.append(to_boxes(head, box_entries, cells_xy, tf.gather(head.anchors_wh, anchors), network.size_wh))
         picked.append(rest)
+        # An object in front of a crowd is taught like any other.
+        in_crowd = head_targets.used * (1 - tf.gather(counts, head_targets.slots, batch_dims=1))
+        all_slots.append(tf.reduce_sum(in_crowd * tf.nn.softplus(rest[:, :, 0])))
         if isinstance(head, GaussianYolo):
             extras.append(_uncertainty_loss(box_entries[:, :, 1::2], boxes[-1], head_targets))
 

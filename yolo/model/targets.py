@@ -23,7 +23,7 @@ class HeadTargets(NamedTuple):
 
 
 class Truths(NamedTuple):
-    """Each picture's boxes, with the fields of HeadTargets."""
+    """Each picture's boxes, with the fields of HeadTargets. A crowd has a negative label, and is not used."""
 
     boxes: tf.Tensor
     labels: tf.Tensor
@@ -33,7 +33,20 @@ class Truths(NamedTuple):
 def encode_truths(batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor) -> Truths:
     order = tf.argsort(pictures, stable=True)
     picks = tf.stack([tf.gather(pictures, order), tf.zeros_like(order), order], axis=1)
-    return Truths(*_pad_lists([picks], batch_size, boxes, labels)[0][1:])
+    _, boxes, labels, used = _pad_lists([picks], batch_size, boxes, labels)[0]
+    return Truths(boxes, labels, tf.where(labels < 0, 0.0, used))
+
+
+def outside_crowds(truths: Truths, rows: int, columns: int) -> tf.Tensor:
+    """float32 [B, cells]: 0 for a cell whose middle lies in a crowd, where objects are not labelled one by one."""
+
+    def covered(axis: int, cells: int) -> tf.Tensor:
+        middles = (tf.range(cells, dtype=tf.float32) + 0.5) / cells
+        is_inside = (middles > truths.boxes[:, :, axis, None]) & (middles < truths.boxes[:, :, axis + 2, None])
+        return tf.cast(is_inside & (truths.labels[:, :, None] < 0), tf.float32)
+
+    counts = tf.matmul(covered(1, rows), covered(0, columns), transpose_a=True)
+    return tf.cast(tf.reshape(counts, [-1, rows * columns]) == 0, tf.float32)
 
 
 def encode_targets(

@@ -21,7 +21,7 @@ class Boxes(NamedTuple):
 
     pictures: tf.Tensor  # int32 [K]: which picture each is in.
     boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the input.
-    labels: tf.Tensor  # int32 [K], from 0.
+    labels: tf.Tensor  # int32 [K], from 0, or CROWD.
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ def training_batches(
 ) -> tf.data.Dataset:
     """The remaining steps' pairs of images, uint8 [B, H, W, 3], and what `encode` makes of their boxes and size."""
 
-    def make_sized(step: tf.Tensor, elements: tf.Tensor, input_wh: tuple[int, int]) -> tuple[tf.Tensor, Any]:
+    def make_sized(step: tf.Tensor, elements: Any, input_wh: tuple[int, int]) -> tuple[tf.Tensor, Any]:
         images, boxes = _augment(source, plan, input_wh, step, elements)
         return images, encode(boxes, input_wh)
 
     @tf.autograph.experimental.do_not_convert
-    def make_batch(step: tf.Tensor, elements: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def make_batch(step: tf.Tensor, elements: Any) -> tuple[tf.Tensor, Any]:
         distinct = list(dict.fromkeys(plan.sizes_wh))
         branches = [partial(make_sized, step, elements, size) for size in distinct]
         if len(branches) == 1:
@@ -64,14 +64,14 @@ def training_batches(
 
 
 def _augment(
-    source: DiskSource, plan: BatchPlan, input_wh: tuple[int, int], step: tf.Tensor, elements: tf.Tensor
+    source: DiskSource, plan: BatchPlan, input_wh: tuple[int, int], step: tf.Tensor, elements: Any
 ) -> tuple[tf.Tensor, Boxes]:
     augment, batch_size = plan.augment, plan.batch_size
 
     def draw(purpose: int, count: int) -> tf.Tensor:
         return seeds.uniform(plan.seed, purpose, step, [batch_size, count])
 
-    labelled = source.load(elements)
+    labelled = source.load(*elements)
     reductions, sizes_wh = reduced_size(labelled.sizes_wh, source.input_wh)
     is_closing = step >= round(plan.steps * (1 - augment.closing))
     draws = draw(seeds.PLACEMENT, placement.DRAWS), draw(seeds.JITTER, placement.JITTER_DRAWS)

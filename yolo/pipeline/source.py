@@ -4,18 +4,21 @@ Each epoch shuffles the blocks, groups them into windows, and shuffles each wind
 and the stream can begin at any sample without replaying the ones before.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from yolo.datasets.records import Split
+from yolo.datasets.foreign import IMAGE_KEYS, ForeignSplit
+from yolo.datasets.records import Record, Split
 from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL
 from yolo.pipeline import seeds
 from yolo.pipeline.decoding import decode_window, reduced_size
 
 WINDOW_BLOCKS = 64
 PARALLEL_READS = 8
+CROWD = -1  # The label of a box around many objects that are not labelled one by one.
 
 
 class Labelled(NamedTuple):
@@ -25,25 +28,53 @@ class Labelled(NamedTuple):
     sizes_wh: tf.Tensor  # int32 [B, 2]
     pictures: tf.Tensor  # int32 [K]: which picture each box is in.
     boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
-    labels: tf.Tensor  # int32 [K], from 0.
+    labels: tf.Tensor  # int32 [K], from 0, or CROWD.
 
 
 def _parse(records: tf.Tensor) -> Labelled:
     features = {key: tf.io.VarLenFeature(tf.float32) for key in BOX_KEYS} | {
         "image/object/class/label": tf.io.VarLenFeature(tf.int64),
+        "image/object/is_crowd": tf.io.VarLenFeature(tf.int64),
         "image/encoded": tf.io.FixedLenFeature([], tf.string),
         "image/width": tf.io.FixedLenFeature([], tf.int64),
         "image/height": tf.io.FixedLenFeature([], tf.int64),
     }
     parsed = tf.io.parse_example(records, features)
-    labels = parsed["image/object/class/label"]
+    labels, crowds = parsed["image/object/class/label"], parsed["image/object/is_crowd"].values
+    crowds = tf.pad(crowds, [[0, tf.size(labels.values) - tf.size(crowds)]])  # Records have the flags for all or none.
     return Labelled(
         keys=parsed["image/encoded"],
         sizes_wh=tf.cast(tf.stack([parsed["image/width"], parsed["image/height"]], axis=1), tf.int32),
         pictures=tf.cast(labels.indices[:, 0], tf.int32),
         boxes=tf.stack([parsed[key].values for key in BOX_KEYS], axis=1),
-        labels=tf.cast(labels.values, tf.int32) - FIRST_LABEL,
+        labels=tf.where(crowds > 0, CROWD, tf.cast(labels.values, tf.int32) - FIRST_LABEL),
     )
+
+
+class _Table(NamedTuple):
+    """The labels of all of a split's pictures."""
+
+    sizes_wh: tf.Tensor
+    starts: tf.Tensor  # Of each picture's boxes.
+    counts: tf.Tensor
+    boxes: tf.Tensor
+    labels: tf.Tensor
+
+    @classmethod
+    def of(cls, sizes_wh: Any, counts: Any, boxes: Any, labels: Any) -> Self:
+        sizes_wh, counts, labels = (tf.cast(part, tf.int32) for part in (sizes_wh, counts, labels))
+        return cls(sizes_wh, tf.cumsum(counts, exclusive=True), counts, tf.cast(boxes, tf.float32), labels)
+
+    @classmethod
+    def of_records(cls, records: Sequence[Record]) -> Self:
+        sizes_wh, counts = np.array([item.size_wh for item in records]), np.array([len(item.boxes) for item in records])
+        labels = np.concatenate([np.where(item.is_crowd, CROWD, item.labels) for item in records])
+        return cls.of(sizes_wh, counts, np.concatenate([item.boxes for item in records]), labels)
+
+    def look_up(self, keys: tf.Tensor, numbers: tf.Tensor) -> Labelled:
+        rows = _ranges(self.starts, self.counts, numbers)
+        boxes, labels = tf.gather(self.boxes, rows.values), tf.gather(self.labels, rows.values)
+        return Labelled(keys, tf.gather(self.sizes_wh, numbers), tf.cast(rows.value_rowids(), tf.int32), boxes, labels)
 
 
 class DiskSource:
@@ -55,9 +86,11 @@ class DiskSource:
         self._paths = tf.constant([bytes(split.folder / shard.file) for shard in split.shards])
         blocks = [(number, *block) for number, shard in enumerate(split.shards) for block in shard.blocks]
         self._shards, self._offsets, self._counts = map(tf.constant, np.array(blocks, np.int64).T)
+        self._block_starts = tf.cumsum(self._counts, exclusive=True)
+        self._table = _Table.of_records(split.records) if isinstance(split, ForeignSplit) else None
 
     def stream(self, seed: int, first_sample: int) -> tf.data.Dataset:
-        """An endless stream of elements, which `load` takes in batches."""
+        """An endless stream of pictures' numbers and records, which `load` takes in batches."""
         blocks = len(self._counts)
         windows = -(-blocks // WINDOW_BLOCKS)
 
@@ -67,9 +100,10 @@ class DiskSource:
         def epoch_windows(epoch: tf.Tensor) -> tf.data.Dataset:
             return tf.data.Dataset.from_tensor_slices(block_order(epoch)).batch(WINDOW_BLOCKS)
 
-        def read_shuffled(number: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
-            elements = self._read(window)
-            return tf.gather(elements, _permutation(tf.size(elements), seeds.derive(seed, seeds.WINDOW_ORDER, number)))
+        def read_shuffled(number: tf.Tensor, window: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            numbers = tf.cast(_ranges(self._block_starts, self._counts, window).values, tf.int32)
+            order = _permutation(tf.size(numbers), seeds.derive(seed, seeds.WINDOW_ORDER, number))
+            return tf.gather(numbers, order), tf.gather(self._keys(window, numbers), order)
 
         epoch, position = divmod(first_sample, self._images)
         starts = np.cumsum([0, *tf.gather(self._counts, block_order(epoch)).numpy()])[:-1:WINDOW_BLOCKS]
@@ -77,14 +111,17 @@ class DiskSource:
         numbered = tf.data.Dataset.range(epoch, 2**62).flat_map(epoch_windows).enumerate(epoch * windows)
         return numbered.skip(window).map(read_shuffled).prefetch(1).unbatch().skip(position - starts[window])
 
-    def load(self, elements: tf.Tensor) -> Labelled:
-        return _parse(elements)
+    def load(self, numbers: tf.Tensor, records: tf.Tensor) -> Labelled:
+        if self._table is None:
+            return _parse(records)
+        pictures = tf.io.parse_example(records, dict.fromkeys(IMAGE_KEYS, tf.io.FixedLenFeature([], tf.string, "")))
+        return self._table.look_up(tf.strings.join(list(pictures.values())), numbers)
 
     def window(self, key: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
         """uint8 [h, w, 3]: part of a picture, where the window is in pixels of its reduced size."""
         return decode_window(key, reduction, window_xywh)
 
-    def _read(self, blocks: tf.Tensor) -> tf.Tensor:
+    def _keys(self, blocks: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
         def read_block(block: tf.Tensor) -> tf.Tensor:
             variant = tf.raw_ops.TFRecordDatasetV2(
                 filenames=tf.gather(self._paths, self._shards[block][None]),
@@ -104,23 +141,19 @@ class MemorySource(DiskSource):
 
     def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
         super().__init__(split, input_wh)
-        records = tf.data.TFRecordDataset(self._paths).batch(1).map(self._decode_whole, tf.data.AUTOTUNE)
-        self._pixels, self._sizes_wh, self._box_counts, self._boxes, self._labels = _collect(records, self._images)
-        self._block_starts = tf.cumsum(self._counts, exclusive=True)
-        self._box_starts = tf.cumsum(self._box_counts, exclusive=True)
+        records = tf.data.TFRecordDataset(self._paths).enumerate().batch(1).map(self._decode_whole, tf.data.AUTOTUNE)
+        self._pixels, *labels = _collect(records, self._images)
+        self._cached_table = _Table.of(*labels)
 
-    def _decode_whole(self, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        labelled = _parse(record)
+    def _decode_whole(self, number: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        labelled = DiskSource.load(self, number, record)
         reductions, sizes_wh = reduced_size(labelled.sizes_wh, self.input_wh)
         whole = tf.pad(tf.cast(tf.math.ceil(sizes_wh[0]), tf.int32), [[2, 0]])
         pixels = decode_window(labelled.keys[0], reductions[0], whole)
         return pixels, labelled.sizes_wh, tf.shape(labelled.labels), labelled.boxes, labelled.labels
 
-    def load(self, elements: tf.Tensor) -> Labelled:
-        rows = _ranges(self._box_starts, self._box_counts, elements)
-        boxes, labels = tf.gather(self._boxes, rows.values), tf.gather(self._labels, rows.values)
-        pictures = tf.cast(rows.value_rowids(), tf.int32)
-        return Labelled(elements, tf.gather(self._sizes_wh, elements), pictures, boxes, labels)
+    def load(self, numbers: tf.Tensor, records: tf.Tensor) -> Labelled:
+        return self._cached_table.look_up(numbers, numbers)
 
     def window(self, key: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
         pixels = tf.raw_ops.TensorListGetItem(
@@ -129,8 +162,8 @@ class MemorySource(DiskSource):
         x, y, width, height = tf.unstack(window_xywh)
         return tf.slice(pixels, [y, x, 0], [height, width, 3])
 
-    def _read(self, blocks: tf.Tensor) -> tf.Tensor:
-        return tf.cast(_ranges(self._block_starts, self._counts, blocks).values, tf.int32)
+    def _keys(self, blocks: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        return numbers
 
 
 @tf.function(autograph=False)

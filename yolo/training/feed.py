@@ -1,8 +1,8 @@
 """The pipeline that a plan calls for, and the loss that reads its targets."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -12,13 +12,14 @@ from yolo.model.modern_loss import count_positives, modern_loss
 from yolo.model.targets import HeadTargets, Truths, encode_targets, encode_truths
 from yolo.pipeline.batches import BatchPlan, Boxes, training_batches
 from yolo.pipeline.sizes import size_choices
-from yolo.pipeline.source import DiskSource, MemorySource
+from yolo.pipeline.source import CROWD, DiskSource, MemorySource
 from yolo.training.plan import Plan
 
 
 class Assigned(NamedTuple):
     heads: tuple[HeadTargets, ...]
     positives: tf.Tensor  # float32 [B]: the whole batch's count for every picture, so that any share has it.
+    crowds: Truths
 
 
 Targets = Assigned | Truths  # The modern loss assigns slots in the pipeline; Darknet's do it by the predictions.
@@ -26,16 +27,32 @@ Targets = Assigned | Truths  # The modern loss assigns slots in the pipeline; Da
 
 def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
     """Pairs of images, uint8 [B, H, W, 3], and their Targets."""
-    network, batch_size, settings = plan.network, plan.batch_size, plan.settings
-    model_labels = [plan.start.classes.index(name) for name in plan.train.classes]
+    network, batch_size = plan.network, plan.batch_size
 
     def encode(found: Boxes, input_wh: tuple[int, int]) -> Targets:
-        labelled = batch_size, found.pictures, found.boxes, tf.gather(model_labels, found.labels)
         if plan.has_darknet_loss:
-            return encode_truths(*labelled)
-        heads = encode_targets(network.with_size(input_wh), *labelled)
+            return encode_truths(batch_size, *found)
+        objects, crowds = zip(
+            *(tf.dynamic_partition(part, tf.cast(found.labels == CROWD, tf.int32), 2) for part in found), strict=True
+        )
+        heads = encode_targets(network.with_size(input_wh), batch_size, *objects)
         # The floor keeps a batch that is nearly all background from shouting down the others.
-        return Assigned(heads, tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size)))
+        positives = tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size))
+        return Assigned(heads, positives, encode_truths(batch_size, *crowds))
+
+    return augmented_batches(plan, encode, first_step)
+
+
+def augmented_batches(
+    plan: Plan, encode: Callable[[Boxes, tuple[int, int]], Any], first_step: int = 0
+) -> tf.data.Dataset:
+    """Pairs of images and what `encode` makes of their size and their boxes, which have the model's labels."""
+    network, batch_size, settings = plan.network, plan.batch_size, plan.settings
+    labels = {name: label for label, name in enumerate(plan.start.classes)}
+    model_labels = [CROWD, *(labels[name] for name in plan.train.classes)]
+
+    def relabel(found: Boxes, input_wh: tuple[int, int]) -> Any:
+        return encode(found._replace(labels=tf.gather(model_labels, found.labels - CROWD)), input_wh)
 
     unit = math.lcm(
         network.net.integer("resize_step", 32), *(_stride(network, head.shape.width) for head in network.heads)
@@ -47,7 +64,7 @@ def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
     )
     with tf.device("CPU:0"):
         source = (MemorySource if plan.cache_train else DiskSource)(plan.train, sizes[-1])
-        return training_batches(source, batch_plan, encode, first_step)
+        return training_batches(source, batch_plan, relabel, first_step)
 
 
 def _stride(network: Network, columns: int) -> int:
@@ -60,4 +77,4 @@ def batch_loss(
     """These pictures' share of the loss of a batch of `batch_size`. The step is counted from 0."""
     if isinstance(targets, Truths):
         return darknet_loss(network, logits, targets, (step + 1) * batch_size, seed) / batch_size
-    return modern_loss(network, logits, targets.heads, targets.positives[0])
+    return modern_loss(network, logits, targets.heads, targets.positives[0], targets.crowds)

@@ -64,9 +64,8 @@ class Loop:
         """Trains to the last step, or until `should_stop`. Either way, the step reached is saved."""
         try:
             self._train(should_stop)
-        except tf.errors.DataLossError:
-            for _ in self._plan.train:  # Our own reader names the shard.
-                pass
+        except (tf.errors.DataLossError, tf.errors.InvalidArgumentError):
+            self._plan.train.check()
             raise
         except tf.errors.ResourceExhaustedError:
             raise YoloError("out of memory. Lower --batch_size or --image_size, in a new --run_dir.") from None

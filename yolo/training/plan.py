@@ -14,7 +14,8 @@ from yolo.darknet.heads import Detection
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.training_keys import LossKeys
 from yolo.darknet.transfer import Transfer
-from yolo.datasets.records import Records, Split, open_records
+from yolo.datasets.foreign import open_any_records
+from yolo.datasets.records import Records, Split
 from yolo.errors import YoloError
 from yolo.files import find_config, shipped_configs
 from yolo.runtime import available_memory
@@ -67,7 +68,7 @@ class Plan:
 
 
 def plan_run(settings: TrainSettings) -> Plan:
-    records = open_records(settings.data)
+    records = open_any_records(settings.data)
     train, val, picks_best = _choose_splits(records, settings)
     if settings.weights and is_backbone(settings.weights) and "model" not in settings.model_fields_set:
         settings = settings.model_copy(update={"model": Path(BACKBONE_NETWORK)})

@@ -36,10 +36,10 @@ def survey_split(split: Split) -> Survey:
     sizes, boxes, labels, bytes_read, has_boxes = [], [], [], 0, False
     for record in split:
         sizes.append(record.size_wh)
-        boxes.append(record.boxes[:, 2:] - record.boxes[:, :2])
-        labels.append(record.labels)
+        boxes.append((record.boxes[:, 2:] - record.boxes[:, :2])[~record.is_crowd])
+        labels.append(record.labels[~record.is_crowd])
         bytes_read += len(record.encoded)
-        has_boxes |= len(record.labels) > 0
+        has_boxes |= len(labels[-1]) > 0
         if has_boxes and (len(sizes) >= MAX_IMAGES or bytes_read >= MAX_BYTES):
             break
     if not has_boxes:

@@ -29,6 +29,12 @@ _FREE_SETTINGS |= {"save_every_steps", "validate_every_steps"}
 
 def train(settings: TrainSettings) -> RunFolder:
     plan, run = plan_run(settings), RunFolder(settings.run_dir)
+    if settings.preview:
+        start_tensorflow()
+        from yolo.training.preview import save_previews
+
+        save_previews(plan, run.path / "preview", settings.preview)
+        return run
     with _claim(run):
         _start_or_resume(plan, run)
         if run.checkpoint_steps()[-1:] == [plan.steps]:

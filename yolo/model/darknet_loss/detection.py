@@ -6,7 +6,7 @@ from yolo.darknet.heads import Detection
 from yolo.darknet.training_keys import LossKeys
 from yolo.model.darknet_loss.matching import centres_and_sizes, iou, keep_first, locate, overwrite
 from yolo.model.heads import decode_v1_boxes, split_v1
-from yolo.model.targets import Truths
+from yolo.model.targets import Truths, outside_crowds
 
 MIN_SIDE = 0.001
 RANDOM_IMAGES = 64_000  # How long random=1 picks predictors by chance.
@@ -40,9 +40,10 @@ def detection_delta(
     box_rows = is_chosen[:, :, None] * (tf.reshape(wanted, [-1, 1, 4]) - tf.gather(entries, cells))
 
     count = tf.shape(boxes)[0]
+    background = confidences * tf.reshape(outside_crowds(truths, head.side, head.side), [-1, 1])
     blocks = (
         tf.math.unsorted_segment_sum(keys.class_scale * class_rows, places, count),
-        overwrite(-keys.noobject_scale * confidences, places, confidence_rows),
+        overwrite(-keys.noobject_scale * background, places, confidence_rows),
         tf.math.unsorted_segment_sum(keys.coord_scale * box_rows, places, count),
     )
     return tf.concat([tf.reshape(block, [tf.shape(output)[0], -1]) for block in blocks], axis=1)

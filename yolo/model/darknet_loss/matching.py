@@ -2,7 +2,8 @@
 
 import tensorflow as tf
 
-from yolo.model.targets import Truths
+from yolo.darknet.heads import AnchorHead
+from yolo.model.targets import Truths, outside_crowds
 
 
 def iou(boxes: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
@@ -24,6 +25,11 @@ def shape_iou(sizes_wh: tf.Tensor, others_wh: tf.Tensor) -> tf.Tensor:
 def best_iou(boxes: tf.Tensor, truths: Truths) -> tf.Tensor:
     """[N, slots]: the highest IoU of each of boxes [N, slots, 4] with a truth of its picture."""
     return tf.reduce_max(iou(boxes[:, None], truths.boxes[:, :, None]) * truths.used[:, :, None], axis=1)
+
+
+def in_crowds(truths: Truths, head: AnchorHead) -> tf.Tensor:
+    """bool [N, slots]"""
+    return tf.repeat(outside_crowds(truths, *head.shape[:2]) == 0, len(head.mask), axis=1)
 
 
 def centres_and_sizes(boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

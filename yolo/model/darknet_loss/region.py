@@ -18,6 +18,7 @@ def region_delta(
     box_entries, objectness, classes = split_anchors(head, output)
     boxes = anchor_boxes(head, box_entries, size_wh)
     is_ignored = matching.best_iou(tf.reshape(boxes, [-1, head.slots, 4]), truths) > keys.ignore_thresh
+    is_ignored |= matching.in_crowds(truths, head)
     centres, sizes_wh = matching.centres_and_sizes(truths.boxes)
     cells, offsets = matching.locate(centres, head.shape.width, head.shape.height)
 

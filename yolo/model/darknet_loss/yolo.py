@@ -37,6 +37,7 @@ def yolo_delta(head: Yolo, keys: LossKeys, output: tf.Tensor, truths: Truths, si
     overlaps = tf.reshape(matching.best_iou(boxes, truths), [-1, 1])
     is_spared = (overlaps > keys.ignore_thresh) & (tf.reduce_max(classes, axis=1, keepdims=True) > IGNORE_CLASS_SCORE)
     object_delta = tf.where(is_spared, overlaps - objectness if keys.objectness_smooth else 0.0, -objectness)
+    object_delta = tf.where(tf.reshape(matching.in_crowds(truths, head), [-1, 1]), 0.0, object_delta)
     found = pairs.multipliers * (1 - tf.gather(objectness, pairs.slots))
     positives = matching.overwrite(object_delta, matching.keep_last(pairs.places, count), found)
     # With objectness_smooth a positive keeps the target that it had as background, unless that left no delta.
@@ -64,7 +65,7 @@ def _pair(head: Yolo, keys: LossKeys, truths: Truths, size_wh: tuple[int, int]) 
     def repeated(values: tf.Tensor) -> tf.Tensor:
         return tf.repeat(tf.reshape(values, [-1, *values.shape[2:]]), len(head.mask), axis=0)
 
-    labels = repeated(truths.labels)
+    labels = repeated(tf.maximum(truths.labels, 0))
     return _Pairs(
         slots=tf.reshape(slots, [-1]),
         places=tf.reshape(tf.where(takes, slots, -1), [-1]),

@@ -1,0 +1,57 @@
+"""What every format of labels is read into."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from yolo.datasets.problems import Problem
+
+
+class CocoFacts(NamedTuple):
+    """What only COCO says of an object."""
+
+    is_crowd: bool = False
+    area: float | None = None  # In square pixels; in a Sample, as a share of the picture.
+    id: int = -1
+    category_id: int = -1
+
+
+class Object(NamedTuple):
+    name: str
+    corners: tuple[float, ...]  # x1, y1, x2, y2 in the annotation's units; in a Sample, as fractions of the picture.
+    difficult: bool = False
+    truncated: bool = False
+    pose: str = "Unspecified"
+    coco: CocoFacts | None = None
+
+
+class Annotation(NamedTuple):
+    """One picture's labels, as written."""
+
+    objects: Sequence[Object] = ()
+    units: Literal["voc", "pixels", "fractions"] = "pixels"  # VOC numbers the pixels; the others give edges.
+    size_wh: tuple[int, int] | None = None
+    faults: Sequence[tuple[str, str]] = ()  # The kind and message for each doubtful or unusable object.
+    lost_objects: int = 0
+    image_names: Sequence[str] = ()  # The base names that it gives for its picture.
+    image_id: str | None = None
+
+
+class Pair(NamedTuple):
+    """A picture and its labels, both still to be read."""
+
+    label_file: Path
+    image: Path
+    read: Callable[[], Annotation]  # It is pickled, and called in a worker.
+    splits: tuple[str, ...] = ()
+    origin: str = ""  # The folder of the set that it came with.
+
+
+class Found(NamedTuple):
+    """What the reader of one format finds in a folder."""
+
+    pairs: list[Pair]
+    problems: list[Problem]
+    classes: Sequence[str] = ()  # In order, where the format lists them.
+    list_files: Sequence[tuple[Path, str | None]] = ()  # Each with its split, unless its name is to say that.
+    category_ids: Sequence[tuple[int, str]] = ()

@@ -1,0 +1,34 @@
+"""Worker processes that neither outlive their parent nor speak over it."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+from yolo.errors import YoloError
+
+
+@contextmanager
+def worker_pool(workers: int) -> Iterator[Executor]:
+    pool = ProcessPoolExecutor(workers, initializer=_prepare_worker)
+    try:
+        pool.submit(int)  # Forking now spares the workers a copy of all that the parent goes on to read.
+        yield pool
+    except BrokenExecutor:
+        raise YoloError("a worker process was killed, perhaps for want of memory. Try fewer --workers.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent alone reports Ctrl-C.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

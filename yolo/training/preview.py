@@ -1,0 +1,44 @@
+"""Training batches as pictures, so that users see what the network sees."""
+
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from yolo.files import open_atomic
+from yolo.inference.drawing import draw_boxes
+from yolo.pipeline.batches import Boxes
+from yolo.training.feed import augmented_batches
+from yolo.training.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+MAX_PICTURES = 64  # Of one batch.
+MIN_SIDE = 384  # Smaller inputs are enlarged, to leave room for the names.
+GAP = 6
+
+
+def save_previews(plan: Plan, folder: Path, count: int) -> None:
+    """Writes the run's first batches as batch-1.jpg and so on."""
+    folder.mkdir(parents=True, exist_ok=True)
+    batches = augmented_batches(plan, lambda boxes, _: boxes).take(count).as_numpy_iterator()
+    for step, (images, boxes) in enumerate(batches, 1):
+        with open_atomic(folder / f"batch-{step}.jpg") as file:
+            _sheet(images[:MAX_PICTURES], boxes, plan.start.classes).save(file, "JPEG", quality=90)
+    logger.info(f"Saved the first {min(count, plan.steps)} batches in {folder}. Leave --preview out to train.")
+
+
+def _sheet(images: np.ndarray, boxes: Boxes, classes: list[str]) -> Image.Image:
+    zoom, columns = math.ceil(MIN_SIDE / max(images.shape[1:3])), math.ceil(math.sqrt(len(images)))
+    width, height = zoom * images.shape[2], zoom * images.shape[1]
+    size = columns * (width + GAP) - GAP, math.ceil(len(images) / columns) * (height + GAP) - GAP
+    sheet = Image.new("RGB", size, "white")
+    for number, pixels in enumerate(images):
+        tile, own = Image.fromarray(pixels).resize((width, height), Image.Resampling.NEAREST), boxes.pictures == number
+        labels = boxes.labels[own].tolist()
+        names = [classes[label] if label >= 0 else "(crowd)" for label in labels]
+        draw_boxes(tile, boxes.boxes[own] * (width, height, width, height), labels, names)
+        sheet.paste(tile, (number % columns * (width + GAP), number // columns * (height + GAP)))
+    return sheet
