@@ -40,8 +40,12 @@ def serve(measure: Callable[..., dict[str, Any]]) -> None:
 def compare(
     name: str, must_reach: float, ours: Callable[[], dict[str, Any]], theirs: Callable[[], dict[str, Any]], repeats: int
 ) -> dict[str, Any]:
-    """A row of the report. Both sides return a `rate`, where more is better, and the peer also its `name`."""
-    our_runs, their_runs = zip(*((ours(), theirs()) for _ in range(repeats)), strict=True)
+    return report_row(name, must_reach, [(ours(), theirs()) for _ in range(repeats)])
+
+
+def report_row(name: str, must_reach: float, runs: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> dict[str, Any]:
+    """Each pair is our run and the peer's. Both have a `rate`, where more is better, and the peer's also its `name`."""
+    our_runs, their_runs = zip(*runs, strict=True)
 
     def rates(runs: Sequence[dict[str, Any]]) -> list[float]:
         return sorted(round(run["rate"], 1) for run in runs)

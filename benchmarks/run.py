@@ -6,16 +6,17 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt
 
-from benchmarks import pipeline
+from benchmarks import convert, pipeline
 from benchmarks.measure import ROOT
 from yolo.config.command import run_command
-from yolo.config.settings import LocalPath, RecordsSettings, Settings
+from yolo.config.settings import Commas, LocalPath, RecordsSettings, Settings
 from yolo.console import table
 from yolo.datasets.compiler import compile_records
 from yolo.files import write_json
@@ -27,12 +28,14 @@ logger = logging.getLogger("yolo.benchmarks")
 class BenchmarkSettings(Settings):
     """Time yolotf beside its peers, in alternating repeats."""
 
-    only: Literal["pipeline"] = "pipeline"
-    """The rows to run."""
+    only: Annotated[tuple[Literal["pipeline", "convert"], ...], Commas] = ("pipeline", "convert")
+    """The rows to run, with commas between."""
     data_dir: LocalPath = ROOT.parent / "shared" / "datasets" / "BCCD"
     """A VOC folder to measure on."""
     output: LocalPath | None = None
     """A JSON file for the figures."""
+    images: PositiveInt = 5000
+    """How many pictures to convert: copies of those in --data_dir."""
     repeats: PositiveInt = 3
     """How often to run each side. The median counts."""
     peers_dir: LocalPath = ROOT / ".venv-peers"
@@ -54,11 +57,18 @@ def _processor() -> str:
     return match[1] if match else platform.processor()
 
 
+def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[dict[str, Any]]:
+    if "pipeline" in settings.only:
+        records = compile_records(RecordsSettings(data_dir=settings.data_dir, output_dir=scratch / "records"))
+        yield from pipeline.rows(records, _install_peers(settings.peers_dir), scratch, settings.repeats)
+    if "convert" in settings.only:
+        yield from convert.rows(settings.data_dir, scratch, settings.images, settings.repeats)
+
+
 def run_benchmarks(settings: BenchmarkSettings) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        records = compile_records(RecordsSettings(data_dir=settings.data_dir, output_dir=Path(scratch, "records")))
-        for row in pipeline.rows(records, _install_peers(settings.peers_dir), Path(scratch), settings.repeats):
+        for row in _rows(settings, Path(scratch)):
             logger.info(f"{row['name']}: ours {row['our_repeats']}, theirs {row['their_repeats']}")
             rows.append(row)
     columns = ["name", "peer", "ours", "theirs", "ratio", "must_reach"]

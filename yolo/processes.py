@@ -1,5 +1,6 @@
 """Worker processes that neither outlive their parent nor speak over it."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -25,6 +26,7 @@ def worker_pool(workers: int) -> Iterator[Executor]:
 
 def _prepare_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent alone reports Ctrl-C.
+    gc.freeze()  # The collector would walk, and so copy, everything that the parent had imported.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -78,6 +78,7 @@ Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
 Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
 Folders = Annotated[tuple[LocalPath, ...] | None, BeforeValidator(_parse_folders), "repeatable"]
+Commas = BeforeValidator(_parse_list)
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -264,7 +265,7 @@ class ModelSettings(Settings):
 class FreezeSettings(ModelSettings):
     """Export a model, then reload each file and compare it with the model."""
 
-    formats: Annotated[tuple[Literal["pb", "darknet"], ...], BeforeValidator(_parse_list)] = ("pb", "darknet")
+    formats: Annotated[tuple[Literal["pb", "darknet"], ...], Commas] = ("pb", "darknet")
     """A comma-separated list of pb and darknet."""
     output_dir: LocalPath | None = None
     """Where the files go. Default: export/ in the run folder, or else here."""

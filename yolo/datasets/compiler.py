@@ -100,7 +100,7 @@ def _check_samples(
 ) -> list[Sample]:
     """The usable samples. What is wrong with any joins `problems`."""
     samples = []
-    results = pool.map(partial(check_pair, settings=settings), pairs, chunksize=32)
+    results = pool.map(partial(check_pair, settings=settings), pairs, chunksize=min(max(len(pairs) // 64, 1), 128))
     for sample, found in progress(results, len(pairs), "checking"):
         samples += [sample] if sample else []
         problems += found

@@ -12,7 +12,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
-from yolo.datasets.problems import UnusableError
+from yolo.datasets.problems import UnusableError, read_limited
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 MAX_PIXELS = 150_000_000
@@ -30,12 +30,17 @@ _UPRIGHT = {
 }
 
 
+class Thumbnail(NamedTuple):
+    pixels: np.ndarray  # Grey uint8 [h, w], of at least THUMBNAIL_SIDE a side if the picture is.
+    extent_wh: tuple[float, float]  # Of the picture among them: the last row and column may lie partly outside it.
+
+
 class ImageFacts(NamedTuple):
     size_wh: tuple[int, int]  # As stored, before any EXIF turn.
     orientation: int  # The EXIF tag; 1 when it is absent or invalid.
     copy_as: str | None  # "jpeg" or "png" if TensorFlow can use the bytes as they are.
     damage: str | None  # What is wrong with a file that can still be decoded.
-    thumbnail: np.ndarray | None  # Grey uint8 [THUMBNAIL_SIDE, THUMBNAIL_SIDE], if asked for.
+    thumbnail: Thumbnail | None
 
 
 def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Path]:
@@ -53,12 +58,7 @@ def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Pat
 
 
 def read_image_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UnusableError("bad_image", f"larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-        return path.read_bytes()
-    except OSError as error:
-        raise UnusableError("bad_image", f"cannot be read ({error.strerror})") from None
+    return read_limited(path, MAX_FILE_BYTES, "bad_image")
 
 
 @contextmanager
@@ -86,32 +86,51 @@ def _orientation(image: Image.Image) -> int:
 
 def check_image(data: bytes, with_thumbnail: bool = False) -> ImageFacts:
     """Decodes the whole picture to prove that it is sound."""
+    # Pillow forgives damage that would end a training run, so the formats that are copied get stricter checks.
+    jpeg, damage = None, None
+    try:
+        jpeg = _check_jpeg(data)
+    except ValueError as error:
+        damage = str(error)
+    if jpeg and b"Exif\0" not in data and b"Orientation" not in data:
+        return jpeg  # It has no turn, so Pillow need not open it.
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
-        # Pillow forgives damage that would end a training run, so the formats that are copied get stricter checks.
-        copy_as, damage, reduced = None, None, None
-        try:
-            if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
-                # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.
-                least = {"min_height": THUMBNAIL_SIDE, "min_width": THUMBNAIL_SIDE}
-                copy_as, reduced = "jpeg", simplejpeg.decode_jpeg(data, "GRAY", strict=True, **least)[:, :, 0]
-            elif image.format == "PNG" and not image.mode.startswith("I"):
-                Image.open(io.BytesIO(data), formats=["PNG"]).verify()
-                copy_as = "png" if b"IEND\xaeB`\x82" in data else None
-        except (ValueError, SyntaxError, OSError) as error:
-            damage = str(error)
-        if reduced is None:
+        if jpeg:
+            facts = jpeg
+        else:
+            copy_as = None
+            if image.format == "PNG" and not image.mode.startswith("I"):
+                try:
+                    Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+                    copy_as = "png" if b"IEND\xaeB`\x82" in data else None
+                except (ValueError, SyntaxError, OSError) as error:
+                    damage = str(error)
             image.load()
+            facts = ImageFacts(image.size, 1, copy_as, damage, _thumbnail(image) if with_thumbnail else None)
         orientation = _orientation(image)
-        thumbnail = _thumbnail(image, reduced) if with_thumbnail else None
-        return ImageFacts(image.size, orientation, copy_as if orientation == 1 else None, damage, thumbnail)
+        return facts if orientation == 1 else facts._replace(orientation=orientation, copy_as=None)
 
 
-def _thumbnail(image: Image.Image, reduced: np.ndarray | None) -> np.ndarray:
-    grey, box = Image.fromarray(reduced) if reduced is not None else _to_rgb(image).convert("L"), None
-    if reduced is not None:  # Its last row and column may lie partly outside the picture.
-        scale = min(8 * grey.width // image.width, 8 * grey.height // image.height) / 8
-        box = (0, 0, image.width * scale, image.height * scale)
-    return np.asarray(grey.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, box))
+def _check_jpeg(data: bytes) -> ImageFacts | None:
+    """The facts, as if it were upright, of a JPEG that TensorFlow can use as it is. Damage raises a ValueError."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    if colours in ("CMYK", "YCCK") or width * height > MAX_PIXELS:
+        return None
+    # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.
+    grey = simplejpeg.decode_jpeg(data, "GRAY", min_height=THUMBNAIL_SIDE, min_width=THUMBNAIL_SIDE, strict=True)[
+        :, :, 0
+    ]
+    scale = min(8 * grey.shape[1] // width, 8 * grey.shape[0] // height) / 8
+    return ImageFacts((width, height), 1, "jpeg", None, Thumbnail(grey, (width * scale, height * scale)))
+
+
+def _thumbnail(image: Image.Image) -> Thumbnail:
+    factor = max(1, min(image.size) // THUMBNAIL_SIDE)
+    return Thumbnail(
+        np.asarray(_to_rgb(image).convert("L").reduce(factor)), (image.width / factor, image.height / factor)
+    )
 
 
 def read_header(data: bytes) -> tuple[str | None, tuple[int, int]]:

@@ -45,16 +45,18 @@ def _find_source(data_dir: Path | None, settings: RecordsSettings) -> Source:
     files = {root: [root]} if root == settings.annotations_dir and root.is_file() else {}
     for folder in {data_dir or root, root, image_root} - files.keys():
         files[folder] = _data_files(require_folder(folder, "the folder with the pictures and their labels"))
-    images = [file for file in files[image_root] if file.suffix.lower() in IMAGE_SUFFIXES]
+    images = _ending(files[image_root], *IMAGE_SUFFIXES)
     pictures, label_root = Pictures(images), root.parent if root.is_file() else root
-    all_files = list(dict.fromkeys([*files[data_dir or root], *files[root]]))
+    all_files = files[root] if data_dir in (None, root) else list(dict.fromkeys(files[data_dir or root] + files[root]))
 
-    xmls = [file for file in files[root] if file.suffix.lower() == ".xml"]
-    jsons = [file for file in files[root] if file.suffix.lower() == ".json" and is_coco(file)]
+    xmls = _ending(files[root], ".xml")
+    jsons = _ending(files[root], ".json")
+    has_voc = any(map(is_voc, xmls))
     is_there = {
-        "voc": any(map(is_voc, xmls)),
-        "coco": bool(jsons),
-        "text": any(is_text_label(file, pictures) for file in files[root]),
+        "voc": has_voc,
+        # Where VOC wins anyway, a JSON file for each picture is not worth reading.
+        "coco": any(map(is_coco, jsons[:100] if has_voc and not settings.format else jsons)),
+        "text": any(is_text_label(file, pictures) for file in _ending(files[root], ".txt")),
     }
     present = [name for name in FORMATS if is_there[name]] or ["voc"] * bool(xmls)
     name: str | None = settings.format or (present[0] if present else None)
@@ -67,7 +69,7 @@ def _find_source(data_dir: Path | None, settings: RecordsSettings) -> Source:
     if name == "voc":
         found = find_voc(xmls, pictures, settings.xml_encoding)
     elif name == "coco":
-        found = find_coco(jsons, label_root, pictures)
+        found = find_coco(list(filter(is_coco, jsons)), label_root, pictures)
     else:
         own = set(files[root])
         beside = [file for file in all_files if file in own or not is_text_label(file, pictures)]
@@ -75,7 +77,7 @@ def _find_source(data_dir: Path | None, settings: RecordsSettings) -> Source:
     labelled = len(found.pairs)
     found = _with_unlabelled(found, images, settings)
 
-    voc_lists = [(file, None) for file in all_files if _is_voc_list(file)] if name != "coco" else []
+    voc_lists = [(file, None) for file in _ending(all_files, ".txt") if _is_voc_list(file)] if name != "coco" else []
     # With several sources, their own names may be what tells train from val.
     roots = [
         folder.absolute().parent if len(settings.data_dir or ()) > 1 else folder.absolute()
@@ -91,6 +93,10 @@ def _find_source(data_dir: Path | None, settings: RecordsSettings) -> Source:
     return Source(root, name, found._replace(pairs=pairs, problems=found.problems + problems), description)
 
 
+def _ending(files: Sequence[Path], *suffixes: str) -> list[Path]:
+    return [file for file in files if file.name.lower().endswith(suffixes)]
+
+
 def _data_files(folder: Path) -> list[Path]:
     """All files but those of records that were written inside the data's folder."""
     files = list(walk_files(folder, _NOT_PHOTOS))
@@ -100,10 +106,12 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def _is_voc_list(file: Path) -> bool:
-    return file.suffix.lower() == ".txt" and file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
+    return file.parent.as_posix().lower().endswith(("imagesets/main", "imagesets"))
 
 
 def _with_unlabelled(found: Found, images: Sequence[Path], settings: RecordsSettings) -> Found:
+    if len(found.pairs) == len(images):
+        return found
     claimed = {pair.image for pair in found.pairs}
     unlabelled = [image for image in images if image not in claimed]
     if settings.unlabelled == "skip":
@@ -128,12 +136,9 @@ def _with_splits(
     """The pairs with the splits that the data gives them, and where those came from."""
 
     @functools.cache
-    def split_of(folder: Path, root: Path) -> str | None:
-        return (
-            split_of_folders(folder.absolute().relative_to(root).parts)
-            if folder.absolute().is_relative_to(root)
-            else None
-        )
+    def split_of(parts: tuple[str, ...], root: Path) -> str | None:
+        folder = Path(*parts).absolute()
+        return split_of_folders(folder.relative_to(root).parts) if folder.is_relative_to(root) else None
 
     origin = "the label files" if any(pair.splits for pair in pairs) else None
     listed, problems = apply_lists(pairs, list_files)
@@ -142,7 +147,7 @@ def _with_splits(
     else:
         for number, pair in enumerate(pairs):
             if not pair.splits and (
-                split := split_of(pair.label_file.parent, label_root) or split_of(pair.image.parent, image_root)
+                split := split_of(pair.label_file.parts[:-1], label_root) or split_of(pair.image.parts[:-1], image_root)
             ):
                 pairs[number], origin = pair._replace(splits=(split,)), origin or "the folder names"
     if origin:

@@ -4,29 +4,41 @@ A signature is the picture's coarse cosine transform, as a unit vector. Two pict
 eight orientations, their signatures nearly agree. Hashing by random planes finds those pairs without trying them all.
 """
 
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from yolo.datasets.images import THUMBNAIL_SIDE
+from yolo.datasets.images import Thumbnail
 
 MIN_COSINE = 0.95
 _WAVES = 12  # Along each side.
 _UNIT = 127  # Signatures are int8.
 _HASHES, _HASH_BITS = 24, 22  # These find 92% of the pairs at MIN_COSINE, and 99% at 0.97.
-_MAX_CANDIDATES = 8  # For each picture and hash. More are mostly copies of each other.
+_MAX_CANDIDATES = 4  # For each picture and hash. More are mostly copies of each other.
 _CHUNK = 16_384
 
 _ORDERS = np.arange(_WAVES)
-_COSINES = np.cos(np.pi / THUMBNAIL_SIDE * _ORDERS[:, None] * (np.arange(THUMBNAIL_SIDE) + 0.5))
 # Photos are strongest in their longest waves, which say little. This evens that out, and drops the mean.
-_WEIGHTS = np.hypot(_ORDERS[:, None], _ORDERS)
+_WEIGHTS = np.hypot(_ORDERS[:, None], _ORDERS).astype(np.float32)
 
 
-def signature(thumbnail: np.ndarray) -> bytes:
-    waves = _COSINES @ thumbnail @ _COSINES.T * _WEIGHTS
-    return np.round(waves * (_UNIT / max(float(np.linalg.norm(waves)), 1.0))).astype(np.int8).tobytes()
+@functools.lru_cache(4096)
+def _cosines(pixels: int, extent: float) -> np.ndarray:
+    """[waves, pixels]: each wave's integral over each pixel, with the picture's side as 1."""
+    edges = np.minimum(np.arange(pixels + 1) / extent, 1)
+    return np.diff(edges * np.sinc(_ORDERS[:, None] * edges)).astype(np.float32)
+
+
+def signature(thumbnail: Thumbnail) -> bytes:
+    (rows, columns), (width, height) = thumbnail.pixels.shape, thumbnail.extent_wh
+    waves = (
+        _cosines(rows, height) @ thumbnail.pixels.astype(np.float32) @ _cosines(columns, width).T * _WEIGHTS
+    ).ravel()
+    # The floor keeps a blank picture's rounding errors from passing for a pattern.
+    return np.rint(waves * (_UNIT / max(math.sqrt(waves @ waves), 0.01))).astype(np.int8).tobytes()
 
 
 def _orientations() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -38,13 +50,11 @@ def _orientations() -> Iterator[tuple[np.ndarray, np.ndarray]]:
                 yield order.ravel(), np.outer(down, across).ravel().astype(np.float32)
 
 
-def _hashes(vectors: np.ndarray, order: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """[hashes, pictures]"""
-    planes = np.random.default_rng(0).standard_normal((_WAVES**2, _HASHES * _HASH_BITS), np.float32)
-    planes = (planes * signs[:, None])[np.argsort(order)]
-    powers = 2 ** np.arange(_HASH_BITS, dtype=np.float32)
-    chunks = (vectors[start : start + _CHUNK] @ planes > 0 for start in range(0, len(vectors), _CHUNK))
-    return np.concatenate([(bits.reshape(-1, _HASHES, _HASH_BITS) @ powers).astype(np.int32) for bits in chunks]).T
+def _hashes(vectors: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """[pictures, orientations]: on which side of each of an orientation's 24 planes a signature lies."""
+    chunks = (vectors[start : start + _CHUNK].astype(np.float32) @ planes for start in range(0, len(vectors), _CHUNK))
+    sides = np.concatenate([np.packbits(chunk > 0) for chunk in chunks]).reshape(len(vectors), -1, 3).astype(np.int32)
+    return (sides[:, :, 0] << 16 | sides[:, :, 1] << 8 | sides[:, :, 2]) >> 24 - _HASH_BITS
 
 
 def _join(roots: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
@@ -56,13 +66,17 @@ def _join(roots: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
             roots[:] = above
 
 
-def _candidates(own: np.ndarray, ranked: np.ndarray, turned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of pictures with one hash: `own` is sorted, and `ranked` says whose each is."""
-    queries = np.argsort(turned)  # Sorted queries stay in the processor's cache.
-    starts = np.searchsorted(own, turned[queries])
-    counts = np.minimum(np.searchsorted(own, turned[queries], side="right") - starts, _MAX_CANDIDATES)
-    rows, offsets = np.nonzero(np.arange(_MAX_CANDIDATES) < counts[:, None])
-    return queries[rows], ranked[starts[rows] + offsets]
+def _candidates(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """In chunks: pictures, their orientations, and the pictures that have the same hash as they stand."""
+    ranked = np.argsort(hashes[:, 0], kind="stable")
+    own, is_taken = hashes[ranked, 0], np.zeros(1 << _HASH_BITS, bool)
+    is_taken[own] = True
+    hits = np.flatnonzero(is_taken[hashes])
+    for start in range(0, len(hits), _CHUNK):
+        pictures, turns = np.divmod(hits[start : start + _CHUNK], hashes.shape[1])
+        starts, ends = (np.searchsorted(own, hashes[pictures, turns], side) for side in ("left", "right"))
+        rows, offsets = np.nonzero(np.arange(_MAX_CANDIDATES) < (ends - starts)[:, None])
+        yield pictures[rows], turns[rows], ranked[starts[rows] + offsets]
 
 
 def group_lookalikes(signatures: Sequence[bytes], keys: Sequence[str]) -> list[list[int]]:
@@ -70,22 +84,23 @@ def group_lookalikes(signatures: Sequence[bytes], keys: Sequence[str]) -> list[l
     if not signatures:
         return []
     vectors = np.frombuffer(b"".join(signatures), np.int8).reshape(-1, _WAVES**2)
-    firsts: dict[str, int] = {}
-    roots = np.array([firsts.setdefault(key, number) for number, key in enumerate(keys)])
-    own = _hashes(vectors, *next(_orientations()))
-    ranked = np.argsort(own, axis=1, kind="stable").astype(np.int32)
-    own.sort(axis=1)
-    for order, signs in _orientations():
-        for hashes in zip(own, ranked, _hashes(vectors, order, signs), strict=True):
-            pairs = np.stack(_candidates(*hashes))
-            for start in range(0, pairs.shape[1], _CHUNK):
-                first, second = pairs[:, start : start + _CHUNK]
-                apart = roots[first] != roots[second]
-                first, second = first[apart], second[apart]
-                is_alike = (
-                    np.einsum("ij,ij->i", vectors[first][:, order] * signs, vectors[second]) > MIN_COSINE * _UNIT**2
-                )
-                _join(roots, first[is_alike], second[is_alike])
+    by_key: dict[str, int] = {}
+    roots = np.array([by_key.setdefault(key, number) for number, key in enumerate(keys)])
+    planes = np.random.default_rng(0).standard_normal((_HASHES, _WAVES**2, 24), np.float32)
+    orders, signs = map(np.array, zip(*_orientations(), strict=True))
+    for own_planes in planes:
+        hashes = _hashes(
+            vectors,
+            np.hstack(
+                [(own_planes * sign[:, None])[np.argsort(order)] for order, sign in zip(orders, signs, strict=True)]
+            ),
+        )
+        for firsts, turns, seconds in _candidates(hashes):
+            apart = roots[firsts] != roots[seconds]
+            firsts, turns, seconds = firsts[apart], turns[apart], seconds[apart]
+            turned = vectors[firsts[:, None], orders[turns]] * signs[turns]
+            is_alike = np.einsum("ij,ij->i", turned, vectors[seconds]) > MIN_COSINE * _UNIT**2
+            _join(roots, firsts[is_alike], seconds[is_alike])
     groups = defaultdict(list)
     for number in np.flatnonzero(np.bincount(roots)[roots] > 1).tolist():
         groups[roots[number]].append(number)

@@ -1,5 +1,6 @@
 """Class names, and the files that list them one per line."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -25,6 +26,7 @@ message_type { name: "LabelMap" field { name: "item" number: 1 label: LABEL_REPE
 """
 
 
+@functools.lru_cache(4096)
 def clean_name(text: str) -> str:
     """One spelling for a name, on one line: composed accents, and single spaces between words only."""
     return unicodedata.normalize("NFC", " ".join(text.split()))

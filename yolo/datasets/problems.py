@@ -1,6 +1,8 @@
 """Faults found in a data set."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 SHOWN_PER_KIND = 5
@@ -18,6 +20,17 @@ class UnusableError(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+def read_limited(path: Path, max_bytes: int, kind: str) -> bytes:
+    """A file's bytes, or an UnusableError of this kind."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > max_bytes:
+                raise UnusableError(kind, f"larger than the limit of {max_bytes >> 20} MB")
+            return file.readall()
+    except OSError as error:
+        raise UnusableError(kind, f"cannot be read ({error.strerror})") from None
 
 
 def group_problems(problems: Sequence[Problem]) -> dict[str, list[Problem]]:

@@ -13,7 +13,7 @@ from yolo.datasets.samples import Sample
 from yolo.pages import E
 
 REPORT_FILE = "report.html"
-SURVEYED_IMAGES = 5000
+SURVEYED_IMAGES = 2000
 SHOWN_IMAGES = 12
 SHOWN_BOXES = 300  # In one picture.
 SHOWN_PROBLEMS = 100  # Of one kind.

@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
     @property
     def objects(self) -> list[Object]:
-        return pickle.loads(self.packed_objects)
+        return list(map(Object._make, pickle.loads(self.packed_objects)))
 
 
 def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, list[Problem]]:
@@ -60,12 +60,12 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
                 splits=pair.splits,
                 origin=pair.origin,
                 sha256=hashlib.sha256(data).hexdigest(),
-                signature=None if image.thumbnail is None else signature(image.thumbnail),
+                signature=signature(image.thumbnail) if image.thumbnail and not pair.splits else None,
                 file_bytes=len(data),
                 copy_as=image.copy_as if size_wh == image.size_wh else None,
                 size_wh=size_wh,
                 boxes_per_class=dict(Counter(item.name for item in objects)),
-                packed_objects=pickle.dumps(objects),
+                packed_objects=pickle.dumps(list(map(tuple, objects))),
             )
     except UnusableError as error:
         faults.append((error.kind, str(error)))
@@ -128,7 +128,8 @@ def _label_frame(
         return (stored, True) if settings.exif_frame == "stored" else (upright, False)
 
     size_mismatch = settings.size_mismatch
-    sizes = "its <size> says {}x{}, but the picture is {}x{}.".format(*declared, *upright)
+    stated = "<size>" if annotation.units == "voc" else "the stated size"
+    sizes = "{} is {}x{}, but the picture is {}x{}.".format(stated, *declared, *upright)
     only_pixels_fit = declared == upright[::-1] and _holds(upright, objects) and not _holds(declared, objects)
     if size_mismatch == "trust_pixels" or only_pixels_fit or not objects:
         faults.append(("size_mismatch", f"{sizes} The boxes are kept as written."))
@@ -139,7 +140,7 @@ def _label_frame(
     raise UnusableError(
         "size_mismatch",
         f"{sizes} Skipped. If it was resized after labelling, use --size_mismatch=rescale; "
-        "if only <size> is wrong, use --size_mismatch=trust_pixels.",
+        f"if only {stated} is wrong, use --size_mismatch=trust_pixels.",
     )
 
 
@@ -151,7 +152,8 @@ def _check_boxes(
     names: dict[tuple[float, ...], str] = {}
     for item in objects:
         left, top, right, bottom = item.corners
-        (x1, x2), (y1, y2) = sorted((left, right)), sorted((top, bottom))
+        x1, x2 = (left, right) if left < right else (right, left)
+        y1, y2 = (top, bottom) if top < bottom else (bottom, top)
         # Pixel number x covers the span from x - 1 to x, so only the minima move.
         corners = (
             max(x1 - first_pixel, 0) / width,
@@ -168,7 +170,9 @@ def _check_boxes(
         elif (item.name, corners) in kept:
             fault = "repeated_box", "is there twice. One is kept."
         else:
-            kept[item.name, corners] = item._replace(corners=corners, coco=_with_area_share(item.coco, width * height))
+            kept[item.name, corners] = Object(
+                item.name, corners, *item[2:-1], _with_area_share(item.coco, width * height)
+            )
             if left > right or top > bottom:
                 fault = "reversed_box", "has its corners reversed. They are sorted."
             elif min(x1, y1) < -1 or x2 > width + 1 or y2 > height + 1:

@@ -10,7 +10,7 @@ from yolo.datasets.annotation import CocoFacts, Object
 from yolo.datasets.images import reencode
 from yolo.datasets.records import Blocks, Shard
 from yolo.datasets.samples import Sample
-from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL, write_example
+from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, write_example
 from yolo.errors import YoloError
 
 SHARD_BYTES = 64 << 20
@@ -30,11 +30,12 @@ def write_shard(
 ) -> Shard:
     path, samples = job
     blocks, content = Blocks(), hashlib.sha256(str(max_side or "").encode())
-    with path.open("wb") as file:
+    with path.open("wb", buffering=1 << 20) as file:
         for sample in samples:
             objects = [item for item in sample.objects if item.name in class_ids]
             blocks.add(file.tell())
-            write_example(file, _features(sample, objects, class_ids), schema)
+            features = _features(sample, objects, class_ids)
+            write_example(file, features | _coco_features(sample, objects) if AREA_KEY in schema else features, schema)
             labels = [(class_ids[item.name], item.corners) for item in objects]
             crowds = "".join(f" {number}" for number, item in enumerate(objects) if item.coco and item.coco.is_crowd)
             content.update(f"{sample.sha256}{labels}{crowds}".encode())
@@ -42,13 +43,14 @@ def write_shard(
 
 
 def _features(sample: Sample, objects: Sequence[Object], class_ids: Mapping[str, int]) -> dict[str, list]:
-    data, image_format, digest = sample.image.read_bytes(), sample.copy_as, sample.sha256
+    with sample.image.open("rb", buffering=0) as file:
+        data, image_format, digest = file.readall(), sample.copy_as, sample.sha256
     if len(data) != sample.file_bytes:
         raise YoloError(f"{sample.image}: it changed during the conversion. Run the command again.")
     if image_format is None:
         data, image_format = reencode(data, sample.size_wh)
         digest = hashlib.sha256(data).hexdigest()
-    name, facts = os.fsencode(sample.image.name), [item.coco or CocoFacts() for item in objects]
+    name = os.fsencode(sample.image.name)
     return {
         "image/encoded": [data],
         "image/format": [image_format.encode()],
@@ -63,6 +65,12 @@ def _features(sample: Sample, objects: Sequence[Object], class_ids: Mapping[str,
         "image/object/difficult": [int(item.difficult) for item in objects],
         "image/object/truncated": [int(item.truncated) for item in objects],
         "image/object/view": [item.pose.encode() for item in objects],
+    }
+
+
+def _coco_features(sample: Sample, objects: Sequence[Object]) -> dict[str, list]:
+    facts = [item.coco or CocoFacts() for item in objects]
+    return {
         "image/object/is_crowd": [int(item.is_crowd) for item in facts],
         "image/object/area": [_area_share(item) * math.prod(sample.size_wh) for item in objects],
         "image/object/id": [item.id for item in facts],

@@ -63,12 +63,8 @@ def _checksum(data: bytes) -> bytes:
 
 
 def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]], schema: Mapping[str, str]) -> None:
-    example = message_class(_EXAMPLE_PROTO, "Example")()
-    for key, kind in schema.items():
-        values = getattr(example.features.entries.add(key=key).value, kind)
-        values.SetInParent()
-        values.value.extend(features[key])
-    payload = example.SerializeToString()
+    entries = [{"key": key, "value": {kind: {"value": features[key]}}} for key, kind in schema.items()]
+    payload = message_class(_EXAMPLE_PROTO, "Example")(features={"entries": entries}).SerializeToString()
     length = struct.pack("<Q", len(payload))
     file.writelines([length, _checksum(length), payload, _checksum(payload)])
 

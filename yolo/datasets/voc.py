@@ -12,13 +12,15 @@ from lxml import etree
 from yolo.datasets.annotation import Annotation, Found, Object, Pair
 from yolo.datasets.names import clean_name
 from yolo.datasets.pairing import Pictures, one_pair_per_picture, only_picture
-from yolo.datasets.problems import Problem, UnusableError
+from yolo.datasets.problems import Problem, UnusableError, read_limited
 
 MAX_XML_BYTES = 16 << 20
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_TRUE = ("1", "1.0", "true")
-_FALSE = ("", "0", "0.0", "false", "unspecified")
+_FLAGS = dict.fromkeys(["1", "1.0", "true"], True) | dict.fromkeys(["", "0", "0.0", "false", "unspecified"], False)
 _OTHER_SHAPES = ("robndbox", "polygon", "point", "line")
+_PARSER = etree.XMLParser(
+    resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True, remove_blank_text=True
+)
 _STATES_ENCODING = re.compile(rb"\xef\xbb\xbf|\xff\xfe|\xfe\xff|<\?xml[^>]*encoding")
 
 
@@ -53,9 +55,9 @@ def _find_image(xml: Path, pictures: Pictures, encoding: str | None) -> Path:
     return only_picture(found, "no picture has its name or its <filename>")
 
 
-def _texts(element: etree._Element | None) -> dict[str, str]:
+def _texts(element: Any) -> dict[str, str]:
     """The text of each direct child. Deeper tags, such as the <name> of a <part>, are not the object's."""
-    return {} if element is None else {child.tag: (child.text or "").strip() for child in reversed(element)}
+    return {} if element is None else {child.tag: child.text or "" for child in element[::-1]}
 
 
 def _number(text: str | None) -> float:
@@ -68,23 +70,15 @@ def _number(text: str | None) -> float:
 
 def _parse(path: Path, encoding: str | None) -> etree._Element:
     """`encoding` is that of a file that does not state its own."""
-    options: dict[str, Any] = {
-        "resolve_entities": False,
-        "no_network": True,
-        "remove_comments": True,
-        "remove_pis": True,
-    }
     try:
-        if path.stat().st_size > MAX_XML_BYTES:
-            raise UnusableError("bad_xml", f"larger than the limit of {MAX_XML_BYTES >> 20} MB. Skipped.")
-        data = path.read_bytes().lstrip()
+        data = read_limited(path, MAX_XML_BYTES, "bad_xml").lstrip()
         if encoding and not _STATES_ENCODING.match(data):
-            data, options["encoding"] = data.decode(encoding).encode(), "utf-8"
-        root = etree.fromstring(data, etree.XMLParser(**options))
+            data = data.decode(encoding).encode()
+        root = etree.fromstring(data, _PARSER)
+    except UnusableError as error:
+        raise UnusableError(error.kind, f"{error}. Skipped.") from None
     except UnicodeError:
         raise UnusableError("bad_xml", f"it is not in --xml_encoding={encoding}. Skipped; save it as UTF-8.") from None
-    except OSError as error:
-        raise UnusableError("bad_xml", f"cannot be read ({error.strerror}). Skipped.") from None
     except etree.XMLSyntaxError as error:
         fault = " ".join(str(error.msg).split())
         is_encoding = re.search("encoding|UTF-8", fault)
@@ -98,37 +92,62 @@ def _parse(path: Path, encoding: str | None) -> etree._Element:
     return root
 
 
+def _read_object(element: Any, faults: list[tuple[str, str]]) -> list[Object | None]:
+    """One for each of its boxes, or None for each that is lost. The faults' messages still lack their subject."""
+    texts, boxes = {}, []
+    for child in element[::-1]:  # One pass, since this is most of the time that a conversion spends in Python.
+        if (tag := child.tag) == "bndbox":
+            boxes.append(_texts(child))
+        else:
+            texts[tag] = child.text or ""
+    name = clean_name(texts.get("name", ""))
+    if not (name and boxes):
+        shape = next((f", not a <{tag}>" for tag in _OTHER_SHAPES if tag in texts and not boxes), "")
+        faults.append(("bad_object", f"needs a <name> and a <bndbox>{shape}. Dropped."))
+        return [None]
+    difficult, truncated = (
+        _FLAGS.get(texts.get("difficult", "").strip().lower()),
+        _FLAGS.get(texts.get("truncated", "").strip().lower()),
+    )
+    if difficult is None:
+        faults.append(("bad_flag", f"has <difficult> {texts['difficult'][:30]!r}. Taken as 0; write 0 or 1."))
+    for attribute in map(_texts, element.findall("attributes/attribute")) if "attributes" in texts else ():
+        if attribute.get("name", "").strip() == "rotation" and abs(_number(attribute.get("value"))) > 0:
+            faults.append(("rotated_box", "is rotated, so its box may not enclose it. Kept."))
+    objects: list[Object | None] = []
+    for box in reversed(boxes):
+        try:
+            corners = float(box["xmin"]), float(box["ymin"]), float(box["xmax"]), float(box["ymax"])
+        except (KeyError, ValueError):
+            corners = (math.nan,) * 4
+        if all(map(math.isfinite, corners)):
+            objects.append(
+                Object(name, corners, bool(difficult), bool(truncated), texts.get("pose", "").strip() or "Unspecified")
+            )
+        else:
+            bad = next(key for key in _CORNERS if math.isnan(_number(box.get(key))))
+            faults.append(("bad_object", f"has <{bad}> {box.get(bad, '').strip()[:30]!r}, not a number. Dropped."))
+            objects.append(None)
+    return objects
+
+
 def read_voc(path: Path, encoding: str | None = None) -> Annotation:
     root = _parse(path, encoding)
-    objects, faults, lost = [], [], 0
-    for number, element in enumerate(root.findall("object"), 1):
-        texts = _texts(element)
-        name = clean_name(texts.get("name", ""))
-        subject = f"object {number} ({name or 'no name'})"
-        boxes = [_texts(box) for box in element.findall("bndbox")]
-        if not (name and boxes):
-            shape = next((f", not a <{tag}>" for tag in _OTHER_SHAPES if tag in texts and not boxes), "")
-            faults.append(("bad_object", f"{subject} needs a <name> and a <bndbox>{shape}. Dropped."))
-            lost += 1
-            continue
-        difficult = texts.get("difficult", "").lower()
-        if difficult not in _TRUE + _FALSE:
-            faults.append(("bad_flag", f"{subject} has <difficult> {difficult!r}. Taken as 0; write 0 or 1."))
-        for attribute in map(_texts, element.findall("attributes/attribute")):
-            if attribute.get("name") == "rotation" and abs(_number(attribute.get("value"))) > 0:
-                faults.append(("rotated_box", f"{subject} is rotated, so its box may not enclose it. Kept."))
-        for box in boxes:
-            corners = tuple(_number(box.get(key)) for key in _CORNERS)
-            if bad := [key for key, value in zip(_CORNERS, corners, strict=True) if math.isnan(value)]:
-                written = box.get(bad[0], "")[:30]
-                faults.append(("bad_object", f"{subject} has <{bad[0]}> {written!r}, not a number. Dropped."))
-                lost += 1
-                continue
-            truncated = texts.get("truncated", "").lower() in _TRUE
-            objects.append(Object(name, corners, difficult in _TRUE, truncated, texts.get("pose") or "Unspecified"))
+    found: list[Object | None] = []
+    faults = []
+    for number, element in enumerate(root.iterchildren("object"), 1):
+        own: list[tuple[str, str]] = []
+        found += _read_object(element, own)
+        for kind, message in own:
+            faults.append(
+                (kind, f"object {number} ({clean_name(element.findtext('name', '')) or 'no name'}) {message}")
+            )
+    objects = list(filter(None, found))
 
-    size = _texts(root.find("size"))
+    size = _texts(next(root.iterchildren("size"), None))
     width, height = _number(size.get("width")), _number(size.get("height"))
     size_wh = (round(width), round(height)) if width >= 1 and height >= 1 else None
-    paths = (root.findtext(tag, "").strip().replace("\\", "/") for tag in ("filename", "path"))
-    return Annotation(objects, "voc", size_wh, faults, lost, [path.rpartition("/")[2] for path in paths if path])
+    paths = ((child.text or "").strip().replace("\\", "/") for child in root.iterchildren("filename", "path"))
+    return Annotation(
+        objects, "voc", size_wh, faults, len(found) - len(objects), [path.rpartition("/")[2] for path in paths if path]
+    )

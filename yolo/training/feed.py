@@ -1,7 +1,8 @@
 """The pipeline that a plan calls for, and the loss that reads its targets."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -65,6 +66,16 @@ def augmented_batches(
     with tf.device("CPU:0"):
         source = (MemorySource if plan.cache_train else DiskSource)(plan.train, sizes[-1])
         return training_batches(source, batch_plan, relabel, first_step)
+
+
+@contextmanager
+def naming_bad_records(plan: Plan) -> Iterator[None]:
+    """TensorFlow does not say which shard or picture it failed on, so our own reader looks for it."""
+    try:
+        yield
+    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError):
+        plan.train.check()
+        raise
 
 
 def _stride(network: Network, columns: int) -> int:

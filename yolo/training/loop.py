@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import build_meta_graph, read_checkpoint, write_checkpoint
 from yolo.training.devices import make_strategy
-from yolo.training.feed import planned_batches
+from yolo.training.feed import naming_bad_records, planned_batches
 from yolo.training.plan import Plan
 from yolo.training.step import Learner
 from yolo.training.validation import Validator
@@ -63,12 +63,12 @@ class Loop:
     def run(self, should_stop: Callable[[], bool]) -> None:
         """Trains to the last step, or until `should_stop`. Either way, the step reached is saved."""
         try:
-            self._train(should_stop)
-        except (tf.errors.DataLossError, tf.errors.InvalidArgumentError):
-            self._plan.train.check()
-            raise
+            with naming_bad_records(self._plan):
+                self._train(should_stop)
         except tf.errors.ResourceExhaustedError:
-            raise YoloError("out of memory. Lower --batch_size or --image_size, in a new --run_dir.") from None
+            raise YoloError(
+                "out of memory. Raise --subdivisions, or lower --batch_size or --image_size, in a new --run_dir."
+            ) from None
 
     def _train(self, should_stop: Callable[[], bool]) -> None:
         plan = self._plan
@@ -127,8 +127,9 @@ class Loop:
                 f"Start a new --run_dir with a --learning_rate below {self._plan.settings.learning_rate:g}."
             )
 
-    def _snapshot(self) -> dict[str, np.ndarray]:
-        arrays = {name: variable.numpy() for name, variable in self._learner.variables().items()}
+    def _snapshot(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        variables = self._learner.variables()
+        arrays = {name: variables[name].numpy() for name in names}
         self._require_finite(all(np.isfinite(array).all() for array in arrays.values()))
         return arrays
 
@@ -137,7 +138,7 @@ class Loop:
         plan, steps = self._plan, len(interval.losses)
         per_class = {}
         if self._validator:
-            self._validator.load(self._snapshot())
+            self._validator.load(self._snapshot(plan.network.array_shapes()))
             per_class = self._validator.score()
         row: dict[str, Any] = {
             "step": self.step,
@@ -165,7 +166,7 @@ class Loop:
         return plan.picks_best and self._run.best_step([row["step"] for row in self._metrics]) == self.step
 
     def _save(self) -> None:
-        plan, run, arrays = self._plan, self._run, self._snapshot()
+        plan, run, arrays = self._plan, self._run, self._snapshot(self._learner.variables())
         write_weights(run.weights(self.step), plan.network, arrays, images_seen=self.step * plan.batch_size)
         write_checkpoint(run.checkpoint(self.step), arrays | {_SECONDS_NAME: np.array(self._seconds)}, self._meta_graph)
         run.rotate(plan.settings.keep)

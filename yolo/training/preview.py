@@ -10,7 +10,7 @@ from PIL import Image
 from yolo.files import open_atomic
 from yolo.inference.drawing import draw_boxes
 from yolo.pipeline.batches import Boxes
-from yolo.training.feed import augmented_batches
+from yolo.training.feed import augmented_batches, naming_bad_records
 from yolo.training.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -23,11 +23,12 @@ GAP = 6
 def save_previews(plan: Plan, folder: Path, count: int) -> None:
     """Writes the run's first batches as batch-1.jpg and so on."""
     folder.mkdir(parents=True, exist_ok=True)
-    batches = augmented_batches(plan, lambda boxes, _: boxes).take(count).as_numpy_iterator()
-    for step, (images, boxes) in enumerate(batches, 1):
-        with open_atomic(folder / f"batch-{step}.jpg") as file:
-            _sheet(images[:MAX_PICTURES], boxes, plan.start.classes).save(file, "JPEG", quality=90)
-    logger.info(f"Saved the first {min(count, plan.steps)} batches in {folder}. Leave --preview out to train.")
+    with naming_bad_records(plan):
+        batches = augmented_batches(plan, lambda boxes, _: boxes).take(count).as_numpy_iterator()
+        for step, (images, boxes) in enumerate(batches, 1):
+            with open_atomic(folder / f"batch-{step}.jpg") as file:
+                _sheet(images[:MAX_PICTURES], boxes, plan.start.classes).save(file, "JPEG", quality=90)
+    logger.info(f"Saved batch-1.jpg to batch-{min(count, plan.steps)}.jpg in {folder}. Leave --preview out to train.")
 
 
 def _sheet(images: np.ndarray, boxes: Boxes, classes: list[str]) -> Image.Image:

@@ -10,7 +10,6 @@ from yolo.config.settings import ImageSize, Settings, TrainSettings
 from yolo.darknet import training_keys
 from yolo.darknet.heads import Detection
 from yolo.darknet.layer import Layer
-from yolo.darknet.layers import Convolution
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.training import choices
@@ -22,9 +21,7 @@ S = TypeVar("S", bound=Settings)
 WARMUP_SHARE = 0.05
 FINAL_RATE_SHARE = 0.02
 MAX_AVERAGE_DECAY = 0.9999
-PLAIN_FAN_IN = 32
-PLAIN_POWER = 0.5
-FC_POWER = 0.5
+PLAIN_FAN_IN = 32  # A layer with no batch norm and more inputs than this gets a lower rate.
 DARKNET_BATCH = (64, 8)  # The usual batch and subdivisions, for a cfg that was left in its test setting.
 
 
@@ -83,8 +80,7 @@ def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, ima
     def rate_share(layer: Layer, is_kernel: bool) -> float:
         # With no batch norm after it, nothing undoes a step that moves all of an output's many weights one way.
         is_plain = is_kernel and "scale" not in layer.array_shapes() and layer.index not in predictors
-        power = PLAIN_POWER if isinstance(layer, Convolution) else FC_POWER
-        return min(1.0, PLAIN_FAN_IN / layer.fan_in) ** power if is_plain else 1.0
+        return math.sqrt(min(1.0, PLAIN_FAN_IN / layer.fan_in)) if is_plain else 1.0
 
     return Recipe(
         settings=settings.model_copy(update=chosen),

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import filelock
 
@@ -33,7 +34,8 @@ def train(settings: TrainSettings) -> RunFolder:
         start_tensorflow()
         from yolo.training.preview import save_previews
 
-        save_previews(plan, run.path / "preview", settings.preview)
+        # Decoding the whole set for the cache would take longer than a few batches do.
+        save_previews(replace(plan, cache_train=False), run.path / "preview", settings.preview)
         return run
     with _claim(run):
         _start_or_resume(plan, run)
