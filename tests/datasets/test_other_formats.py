@@ -226,3 +226,14 @@ def test_a_data_yaml_gives_names_and_splits(tmp_path, layout, entries):
         [("no", *CAT[1:])],
         [("007", *CAT[1:])],
     ]
+
+
+def test_labels_settles_which_of_two_names_files_is_meant(tmp_path):
+    write_sample(tmp_path / "data", "a")
+    (tmp_path / "data/a.txt").write_text("1 0.5 0.5 0.2 0.2\n")
+    (tmp_path / "data/coco.names").write_text("person\nbicycle\n")
+    (tmp_path / "data/obj.names").write_text("cat\ndog\n")
+    with pytest.raises(YoloError, match=r"number the classes differently.* --labels"):
+        make_records(tmp_path / "data", tmp_path / "out", format="text")
+    records = make_records(tmp_path / "data", tmp_path / "out", format="text", labels=tmp_path / "data/obj.names")
+    assert objects_of(open_records(records).split("train"))["a.jpg"][0][0] == "dog"

@@ -253,3 +253,13 @@ def test_with_no_size_the_frame_that_holds_the_boxes_is_taken(tmp_path):
     marked_picture().transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(data, "JPEG", exif=exif)
     stored_pixels(tmp_path, data.getvalue(), voc_xml([("cat", 51, 21, 90, 60)], size=None))
     assert read_json(tmp_path / "out/summary.json")["problems"] == []
+
+
+@pytest.mark.parametrize("factors", [0x14, 0x31, 0x42, 0x13])
+def test_a_rare_chroma_layout_is_no_damage(factors):
+    output = io.BytesIO()
+    Image.new("RGB", (8, 8), "grey").save(output, "JPEG", subsampling=0)
+    data = bytearray(output.getvalue())
+    data[data.index(b"\xff\xc0") + 11] = factors  # The luma's sampling factors.
+    facts = check_image(bytes(data))
+    assert (facts.size_wh, facts.copy_as, facts.damage) == ((8, 8), None, None)

@@ -115,3 +115,9 @@ def test_folders_are_joined_by_commas_or_repeats_and_replace_a_flagfiles(tmp_pat
 
     assert folders("--data_dir=x,y") == folders("--data_dir", "x", "--data_dir=y") == folders("--flagfile=my.flags")
     assert folders("--flagfile=my.flags", "--data_dir=a,b") == ["a,b"]
+
+
+def test_pictures_outside_the_only_split_folder_are_trained_on(tmp_path):
+    write_sample(tmp_path / "data/photos", "a")
+    write_sample(tmp_path / "data/test", "b")
+    assert members(make_records(tmp_path / "data", tmp_path / "out")) == {"train": ["a.jpg"], "test": ["b.jpg"]}

@@ -28,7 +28,7 @@ def tiny_flags(shapes_records, tmp_path):
 def test_a_run_learns_quietly_and_says_what_it_chose(trained):
     run, result = trained
     assert result.stderr == ""
-    assert all(word in result.stdout for word in ("fitted to the data", "peak rate", "images/s", "left", "triangle"))
+    assert all(word in result.stdout for word in ("fitted to the data", "rate 0.", "images/s", "left", "triangle"))
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows] == [100, 200, 300, 400]
     assert rows[0].keys() >= {"step", "epoch", "seconds", "loss", "ap50", "images_per_second", "input_wait"}

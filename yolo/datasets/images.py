@@ -115,7 +115,12 @@ def _check_jpeg(data: bytes) -> ImageFacts | None:
     """The facts, as if it were upright, of a JPEG that TensorFlow can use as it is. Damage raises a ValueError."""
     if not data.startswith(b"\xff\xd8"):
         return None
-    height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (KeyError, ValueError) as error:
+        if isinstance(error, KeyError) or "subsampling" in str(error):
+            return None  # A rare but lawful chroma layout, which this decoder has no name for.
+        raise
     if colours in ("CMYK", "YCCK") or width * height > MAX_PIXELS:
         return None
     # At an eighth of the size libjpeg still reads every coefficient, in a third of the time.

@@ -150,6 +150,11 @@ def _with_splits(
                 split := split_of(pair.label_file.parts[:-1], label_root) or split_of(pair.image.parts[:-1], image_root)
             ):
                 pairs[number], origin = pair._replace(splits=(split,)), origin or "the folder names"
+    if origin not in (None, "its lists") and {"train", "trainval"}.isdisjoint(
+        name for pair in pairs for name in pair.splits
+    ):
+        # Only the held-out pictures were set apart, so the rest are the ones to learn from.
+        pairs = [pair if pair.splits else pair._replace(splits=("train",)) for pair in pairs]
     if origin:
         message = f"{origin} put it in no split. Left out."
         problems += [Problem(str(pair.image), "in_no_split", message) for pair in pairs if not pair.splits]

@@ -16,7 +16,7 @@ from yolo.errors import YoloError
 from yolo.files import read_text
 
 MAX_LABEL_BYTES = 16 << 20
-MAX_FRACTION = 2.0  # Beyond this, the numbers are pixels.
+MAX_FRACTION = 1.5  # Beyond this, the numbers are pixels.
 _NAMES_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 
 
@@ -35,7 +35,7 @@ def find_text_labels(files: Sequence[Path], pictures: Pictures, given_names: Pat
     configs = {file: read_data_yaml(file) for file in files if file.suffix.lower() in (".yaml", ".yml")}
     configs = {file: config for file, config in configs.items() if "names" in config}
     names_files = [file for file in files if file.suffix == ".names" or file.name.lower() in _NAMES_FILES]
-    names = _read_own_names(list(configs) or names_files) or (read_names(given_names) if given_names else [])
+    names = _choose_names(list(configs) or names_files, given_names)
     config = next(iter(configs.values()), {})
 
     pairs, problems = [], []
@@ -64,15 +64,18 @@ def _is_list(path: Path) -> bool:
         return any(map(str.isalpha, file.read(200).decode("latin-1").replace("e", "")))
 
 
-def _read_own_names(files: Sequence[Path]) -> list[str]:
-    lists = {tuple(read_names(file)): file for file in files}
-    if len(lists) > 1:
+def _choose_names(own_files: Sequence[Path], given_file: Path | None) -> list[str]:
+    lists = {tuple(read_names(file)): file for file in own_files}
+    if len(lists) == 1:
+        return list(*lists)
+    given = read_names(given_file) if given_file else []
+    if lists and tuple(given) not in lists:
         first, second, *_ = lists.values()
         raise YoloError(
             f"{first}: this and {second} number the classes differently. "
-            "Remove the wrong one, or give each set as a --data_dir of its own."
+            "Name the right one with --labels, or give each set as a --data_dir of its own."
         )
-    return list(next(iter(lists), ()))
+    return given
 
 
 def _split_entries(config: dict[str, Any]) -> list[tuple[str, tuple[str, ...]]]:
