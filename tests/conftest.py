@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import BACKBONE, SHARED, make_records, run_command
+from tests.helpers import BACKBONE, SHARED, TINY_CFG, make_records, run_command
 from yolo.darknet.backbone import fetch
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
@@ -28,6 +28,14 @@ def shapes_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shapes_records(shapes_folder, tmp_path_factory):
     return make_records(shapes_folder, tmp_path_factory.mktemp("records"))
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(shapes_records, tmp_path_factory):
+    """For runs of a few seconds. The network has batch norm and dropout."""
+    cfg = tmp_path_factory.mktemp("tiny") / "net.cfg"
+    cfg.write_text(TINY_CFG.replace("[maxpool]", "[dropout]\nprobability=.1\n[maxpool]"))
+    return [f"--data={shapes_records}", f"--model={cfg}"]
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,21 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from yolo.config.settings import RecordsSettings
+from yolo.config.flags import parse_flags
+from yolo.config.settings import RecordsSettings, TrainSettings
 from yolo.darknet.network import read_network
 from yolo.datasets.compiler import compile_records
 from yolo.datasets.records import open_records
+from yolo.training.trainer import train
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -110,10 +115,28 @@ def command_line(verb, *flags):
     return [sys.executable, *map(str, [*program, *flags])]
 
 
+def start(command, **environment):
+    """As from a terminal, where Ctrl-C works, even if the tests themselves run in the background."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, **pipes, env=user_environment() | environment, preexec_fn=heed_interrupts)
+
+
 def run_command(verb, *flags, status=0, cwd=None):
     result = subprocess.run(command_line(verb, *flags), capture_output=True, text=True, cwd=cwd, env=user_environment())
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+def train_here(*flags):
+    """In this process, which saves the start of TensorFlow."""
+    return train(parse_flags(TrainSettings, flags))
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
 
 
 def make_records(data_dir, output_dir, **settings):

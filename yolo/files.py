@@ -8,25 +8,27 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import filelock
 
 from yolo.errors import YoloError, did_you_mean
+from yolo.storage import Location, RemotePath, as_location
 
 PARTIAL_SUFFIX = ".partial"
 MAX_TEXT_BYTES = 256 << 20
 PathArg = str | os.PathLike[str]
+L = TypeVar("L", bound=Location)
 
 
-def require_file(path: Path, what: str) -> Path:
+def require_file(path: L, what: str) -> L:
     if not path.is_file():
         fault = "this is a folder, not a file" if path.is_dir() else "no such file"
         raise YoloError(f"{path}: {fault}. Give the path of {what}.")
     return path
 
 
-def require_folder(path: Path, what: str) -> Path:
+def require_folder(path: L, what: str) -> L:
     if not path.is_dir():
         fault = "this is a file, not a folder" if path.exists() else "no such folder"
         raise YoloError(f"{path}: {fault}. Give the path of {what}.")
@@ -40,9 +42,9 @@ def shipped_configs() -> dict[str, Path]:
     return {file.name: file for file in folder.iterdir()}
 
 
-def find_config(name: PathArg, suffix: str) -> Path:
+def find_config(name: PathArg | RemotePath, suffix: str) -> Location:
     """The file at `name`, or else the shipped .cfg or .flags file of that name."""
-    path = Path(name)
+    path = as_location(name)
     if path.is_file():
         return path
     shipped = shipped_configs()
@@ -54,7 +56,7 @@ def find_config(name: PathArg, suffix: str) -> Path:
     raise YoloError(f"{path}: no such {suffix} file.{advice}")
 
 
-def read_text(path: Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: Location, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a UTF-8 or UTF-16 file, with any BOM dropped and line ends as \\n."""
     if require_file(path, what).stat().st_size > max_bytes:
         raise YoloError(f"{path}: too large for {what} (the limit is {max_bytes >> 20} MB). Check the path.")
@@ -68,7 +70,7 @@ def read_text(path: Path, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     return text
 
 
-def read_json(path: Path, what: str) -> Any:
+def read_json(path: Location, what: str) -> Any:
     try:
         return json.loads(read_text(path, what))
     except json.JSONDecodeError as error:
@@ -76,28 +78,40 @@ def read_json(path: Path, what: str) -> Any:
 
 
 @contextmanager
-def open_atomic(path: Path) -> Iterator[BinaryIO]:
+def open_atomic(path: Location) -> Iterator[BinaryIO]:
     """Opens a file for writing that takes the place of `path` only once it is complete."""
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
             yield file
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
+def move(source: Location, target: Location) -> None:
+    """Both must be on one file system."""
+    source.replace(str(target))
+
+
+def sync(path: Location) -> None:
+    """Waits until a file would outlast a power cut."""
+    if isinstance(path, Path):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def write_bytes(path: Location, data: bytes) -> None:
     with open_atomic(path) as file:
         file.write(data)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Location, text: str) -> None:
     # File names that are not UTF-8 reach us as lone surrogates.
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Location, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 

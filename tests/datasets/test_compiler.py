@@ -1,7 +1,6 @@
 import os
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from tests.helpers import (
     problems_of,
     read_json,
     run_command,
+    start,
     voc_xml,
     write_sample,
 )
@@ -221,7 +221,7 @@ def test_a_killed_conversion_leaves_the_earlier_records_and_no_workers(shapes_fo
     out = shutil.copytree(shapes_records, tmp_path / "out")
     before = contents(out)
     command = command_line("make_tfrecords", f"--data_dir={shapes_folder}", f"--output_dir={out}", "--max_side=200")
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    with start(command) as process:
         while not list(out.glob(".*/new/*.tfrecord-*")) and process.poll() is None:
             time.sleep(0.002)
         workers = psutil.Process(process.pid).children()

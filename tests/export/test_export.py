@@ -123,7 +123,7 @@ def test_an_opencv_loop_scores_the_same_on_wide_and_tall_photos(shared, fastest,
 
 def test_a_file_that_fails_its_check_is_not_left(trained, tmp_path, monkeypatch):
     fold = frozen_graph.fold_batch_norm
-    monkeypatch.setattr(frozen_graph, "fold_batch_norm", lambda *args: {k: v * 1.01 for k, v in fold(*args).items()})
+    monkeypatch.setattr(frozen_graph, "fold_batch_norm", lambda *args: {k: v * 1.01 for k, v in fold(*args)}.items())
     with pytest.raises(YoloError, match=r"as model\.pb its outputs differ"):
         export_model(FreezeSettings(model=trained[0], output_dir=tmp_path))
     assert list(tmp_path.iterdir()) == []

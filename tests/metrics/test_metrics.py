@@ -3,9 +3,12 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from yolo.metrics.boxes import Picture
+from tests.helpers import make_records
+from yolo.datasets.records import open_records
+from yolo.metrics.boxes import Picture, areas
 from yolo.metrics.coco import coco_scores
-from yolo.metrics.voc import voc_scores
+from yolo.metrics.confusion import above, outcomes
+from yolo.metrics.voc import rank_detections, voc_scores
 
 
 def picture(true_columns, columns, difficult=()):
@@ -45,7 +48,7 @@ def test_voc07_counts_a_recall_of_exactly_three_tenths():
 def test_pictures_with_no_truths_or_no_detections_count():
     pictures = [picture([], [0]), picture([0], [0]), picture([0], [])]
     assert voc_scores(pictures, 1)[0].ap50 == 0.25
-    assert coco_scores(pictures, 1)["ar100"] == 0.5
+    assert coco_scores(pictures, 1)[0]["ar100"] == 0.5
 
 
 def random_pictures(seed):
@@ -57,25 +60,75 @@ def random_pictures(seed):
         labels, sources = random.integers(0, 3, count + 1), random.integers(0, count + 1, found)
         boxes = truths[sources] + random.integers(-6, 7, (found, 4))
         scores = -np.sort(-random.random(found).round(2))
-        pictures.append(Picture(truths[:count], labels[:count], np.zeros(count, bool), boxes, scores, labels[sources]))
+        found = boxes, scores, labels[sources]
+        flags = np.zeros(count, bool), random.random(count) < 0.15
+        masks = areas(truths[:count]) * random.choice([0.5, 1], count)
+        pictures.append(Picture(truths[:count], labels[:count], flags[0], *found, flags[1], masks))
     return pictures
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_coco_equals_pycocotools(seed):
-    pictures, truths, found = random_pictures(seed), [], []
+def assert_equals_pycocotools(pictures, classes):
+    truths, found = [], []
     for number, item in enumerate(pictures):
-        for (x1, y1, x2, y2), label in zip(item.true_boxes, item.true_labels.tolist(), strict=True):
-            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
+        masks = areas(item.true_boxes) if item.true_areas is None else item.true_areas
+        rows = zip(item.true_boxes, item.true_labels.tolist(), masks, item.crowds, strict=True)
+        for (x1, y1, x2, y2), label, area, is_crowd in rows:
+            box = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": area, "iscrowd": int(is_crowd)}
             truths.append({"id": len(truths) + 1, "image_id": number, "category_id": label} | box)
         for (x1, y1, x2, y2), label, score in zip(item.boxes, item.labels.tolist(), item.scores, strict=True):
             found.append({"image_id": number, "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score})
     reference = COCO()
-    images, categories = ([{"id": number} for number in range(count)] for count in (len(pictures), 4))
+    images, categories = ([{"id": number} for number in range(count)] for count in (len(pictures), classes))
     reference.dataset = {"info": {}, "images": images, "categories": categories, "annotations": truths}
     reference.createIndex()
-    evaluator = COCOeval(reference, reference.loadRes(found), "bbox")
-    evaluator.evaluate()
-    evaluator.accumulate()
-    evaluator.summarize()
-    np.testing.assert_allclose(list(coco_scores(pictures, 4).values()), evaluator.stats, atol=1e-9)
+    together, each = coco_scores(pictures, classes)
+    for labels, ours in [(range(classes), together), *(([label], each[label]) for label in range(classes))]:
+        evaluator = COCOeval(reference, reference.loadRes(found), "bbox")
+        evaluator.params.catIds = list(labels)
+        evaluator.evaluate()
+        evaluator.accumulate()
+        evaluator.summarize()
+        np.testing.assert_allclose(list(ours.values()), evaluator.stats, rtol=0, atol=1e-9)
+    return together
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_coco_equals_pycocotools(seed):
+    assert_equals_pycocotools(random_pictures(seed), 4)
+
+
+def test_coco_equals_pycocotools_on_real_detections(shared, tmp_path):
+    folder, pictures = shared / "datasets/VOC2012-sample", []
+    split = open_records(make_records(folder, tmp_path, labels=folder / "labels.txt", val_share=0)).split("train")
+    for record in split:
+        file = (folder / "detections" / record.filename).with_suffix(".txt")
+        rows = np.array(file.read_text().split() if file.exists() else [], float).reshape(-1, 6)
+        rows = rows[np.argsort(-rows[:, 1], kind="stable")]
+        truths = record.boxes.astype(float) * (record.size_wh * 2), record.labels, np.zeros_like(record.difficult)
+        pictures.append(Picture(*truths, rows[:, 2:], rows[:, 1], rows[:, 0].astype(int)))
+    assert assert_equals_pycocotools(pictures, len(split.classes))["ap50"] > 0.5
+
+
+def test_the_best_f1_by_hand():
+    # Scores 1, 1/2, 1/3, 1/4 for hit, miss, hit, miss: the best cut keeps three.
+    ranking = rank_detections([picture([0, 20, 40], [0, 90, 20, 70])], classes=2)
+    assert ranking.best_f1() == ranking.best_f1(0) == pytest.approx(((1 / 3 + 1 / 4) / 2, 2 / 3, 2 / 3, 2 / 3))
+    assert ranking.best_f1(1) is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_best_threshold_gives_its_f1_and_no_other_gives_more(seed):
+    pictures = random_pictures(seed)
+
+    def f1(threshold):
+        ranking = rank_detections([above(item, threshold) for item in pictures], 4)
+        return 2 * ranking.is_hit.sum() / (len(ranking.is_hit) + ranking.truths.sum())
+
+    best = rank_detections(pictures, 4).best_f1()
+    assert f1(best.threshold) == pytest.approx(best.f1) == max(map(f1, np.arange(-0.005, 1, 0.01)))
+
+
+def test_confusions_by_hand():
+    # Found as its own class despite a better-scored rival; mistaken; missed; difficult. Then a stray.
+    item = picture([0, 20, 40, 60], [0, 0, 20, 60, 90], difficult=[3])._replace(labels=np.array([1, 0, 1, 0, 0]))
+    assert outcomes(item).tolist() == [[0, 0], [0, 1], [0, -1], [-1, 1], [-1, 0]]

@@ -12,6 +12,7 @@ from yolo.datasets import shards
 from yolo.datasets.records import open_records
 from yolo.pipeline import colour, placement, sizes, source
 from yolo.pipeline.batches import BatchPlan, training_batches
+from yolo.pipeline.rows import Rows
 
 INPUT_WH = (160, 128)
 # Every JPEG reduction, odd sizes, a PNG and a picture smaller than the input.
@@ -45,9 +46,9 @@ def split(tmp_path_factory):
         return open_records(make_records(folder, folder / "records", val_share=0)).split("train")
 
 
-def batches(split, steps=6, batch_size=8, first_step=0, seed=0, cached=False, letterbox=False, **augment):
+def batches(split, steps=6, batch_size=8, first_step=0, seed=0, cached=False, letterbox=False, rows=None, **augment):
     plan = BatchPlan(
-        batch_size,
+        Rows.covering(batch_size, rows),
         [INPUT_WH],
         letterbox,
         AugmentSettings(**{"mosaic": 1, "flip": True, "closing": 0} | augment),
@@ -124,12 +125,28 @@ def test_a_batch_depends_on_seed_and_step_alone(split, monkeypatch):
     assert len(batches(split, steps=10**9 + 2, first_step=10**9)) == 2
 
 
-def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch):
+@pytest.mark.parametrize("lane_blocks", [1, 8])
+def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch, lane_blocks):
+    monkeypatch.setattr(source, "LANE_BLOCKS", lane_blocks)
     monkeypatch.setattr(source, "WINDOW_BLOCKS", 4)
-    stream = [record for _, record in source.DiskSource(split, INPUT_WH).stream(0, 0).take(52).as_numpy_iterator()]
+    samples = source.DiskSource(split, INPUT_WH).stream(0, 0, Rows.covering(8)).unbatch()
+    stream = [record for _, record in samples.take(52).as_numpy_iterator()]
     assert len(set(stream[:26])) == 26
     assert Counter(stream[:26]) == Counter(stream[26:])
     assert stream[:26] != stream[26:]
+
+
+def test_a_host_makes_its_own_rows_from_its_own_blocks(split, monkeypatch):
+    monkeypatch.setattr(source, "LANE_BLOCKS", 2)
+    halves = [batches(split, steps=5, first_step=1, rows=rows) for rows in (range(1, 3), range(4, 8))]
+    for (whole, _), (first, _), (second, _) in zip(batches(split, steps=5)[1:], *halves, strict=True):
+        np.testing.assert_array_equal(np.concatenate([first, second]), whole)
+
+    # Over an epoch, the halves have at most the block at their border in common.
+    homes = np.repeat(np.arange(len(split.shards)), [shard.images for shard in split.shards])
+    streams = (source.DiskSource(split, INPUT_WH).stream(0, 0, Rows(8, rows)) for rows in (range(4), range(4, 8)))
+    first, second = ({home for numbers, _ in stream.take(3) for home in homes[numbers]} for stream in streams)
+    assert len(first & second) <= 1 < min(len(first), len(second))
 
 
 def test_nothing_is_mirrored_unless_asked_for(split):
@@ -172,7 +189,7 @@ def test_darknets_colour_rises_and_falls_by_the_same_factor():
 def test_random_sizes_hold_for_ten_steps_and_the_largest_opens_and_closes(split):
     assert sorted({width for width, _ in sizes.size_choices((416, 416), 1.4, 32)}) == list(range(320, 609, 32))
     choices = sizes.size_choices((64, 64), 1.4, 32)
-    plan = BatchPlan(2, choices, False, AugmentSettings(**STILL), 0, 300)
+    plan = BatchPlan(Rows.covering(2), choices, False, AugmentSettings(**STILL), 0, 300)
     stream = training_batches(source.MemorySource(split, choices[-1]), plan, lambda _, size: tf.constant(size))
     sides = np.array([[images.shape[2], size[0]] for images, size in stream]).reshape(30, 20)
     assert (sides == sides[:, :1]).all()

@@ -56,7 +56,7 @@ def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, sh
 def test_the_pretrained_start_trains_and_exports(backbone, shapes_records, tmp_path):
     flags = [f"--data={shapes_records}", f"--run_dir={tmp_path}", "--steps=30", "--image_size=96x64"]
     result = run_command("train", *flags, f"--weights={BACKBONE}")
-    assert result.stderr == ""
+    assert re.fullmatch("(warning: .* nothing is detected .*\n)*", result.stderr)
     assert re.search(r"yolotf-mobilenet.cfg.*\n.*loaded: layers 0-52; fresh: layers 54-", result.stdout)
     assert "already taken all" in run_command("train", *flags, f"--weights={backbone}").stdout
     run_command("freeze", f"--model={tmp_path}")
@@ -64,7 +64,9 @@ def test_the_pretrained_start_trains_and_exports(backbone, shapes_records, tmp_p
     reference = cv2.dnn.readNetFromDarknet(str(tmp_path / "export/model.cfg"), str(tmp_path / "export/model.weights"))
     reference.setInput(batch.transpose(0, 3, 1, 2).copy())
     found = yolo.load(tmp_path / "export/model.pb").heads(batch)[0]
-    np.testing.assert_allclose(reference.forward("sigmoid_59").transpose(0, 2, 3, 1), found, atol=2e-2)
+    layers = reference.getLayerNames()
+    feeder = layers[next(number for number, name in enumerate(layers) if name.startswith("permute")) - 1]
+    np.testing.assert_allclose(reference.forward(feeder).transpose(0, 2, 3, 1), found, atol=2e-2)
 
 
 @pytest.mark.slow

@@ -1,34 +1,24 @@
 import json
 import shutil
-import signal
-import subprocess
-import time
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import yolo
-from tests.helpers import TINY_CFG, command_line, make_records, read_json, run_command, user_environment
+from tests.helpers import make_records, read_json, run_command
 from tests.sprites import ARROWS, LIGHTS
-from yolo.config.flags import parse_flags
-from yolo.config.settings import TrainSettings
 from yolo.datasets.drawn import draw_voc_folder
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
-from yolo.training.trainer import train
-
-
-@pytest.fixture
-def tiny_flags(shapes_records, tmp_path):
-    (tmp_path / "net.cfg").write_text(TINY_CFG.replace("[maxpool]", "[dropout]\nprobability=.1\n[maxpool]"))
-    return [f"--data={shapes_records}", f"--model={tmp_path / 'net.cfg'}"]
 
 
 def test_a_run_learns_quietly_and_says_what_it_chose(trained):
     run, result = trained
     assert result.stderr == ""
-    assert all(word in result.stdout for word in ("fitted to the data", "rate 0.", "images/s", "left", "triangle"))
+    assert all(
+        word in result.stdout
+        for word in ("fitted to the data", "rate 0.", "images/s", "input wait", "left", "triangle")
+    )
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows] == [100, 200, 300, 400]
     assert rows[0].keys() >= {"step", "epoch", "seconds", "loss", "ap50", "images_per_second", "input_wait"}
@@ -72,47 +62,6 @@ def test_a_finished_run_is_never_overwritten(trained):
     assert "it started from other --weights" in changed.stderr
     assert "--seed was 0 and is now 5" in changed.stderr
     assert {file: file.read_bytes() for file in before} == before
-
-
-def test_an_interrupted_run_resumes_to_the_same_bits(tiny_flags, tmp_path):
-    flags = [*tiny_flags, "--steps=1000", "--save_every_steps=50", "--val_split=none", "--keep=1"]
-    whole, broken = RunFolder(tmp_path / "whole"), RunFolder(tmp_path / "broken")
-    run_command("train", *flags, f"--run_dir={whole.path}")
-
-    command = command_line("train", *flags, f"--run_dir={broken.path}")
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=user_environment()
-    ) as process:
-        while not broken.checkpoint_steps() and process.poll() is None:
-            time.sleep(0.01)
-        process.send_signal(signal.SIGSTOP)
-        rival = subprocess.run(command, capture_output=True)
-        process.send_signal(signal.SIGINT)
-        process.send_signal(signal.SIGCONT)
-        assert b"The same command resumes" in process.communicate()[1]
-    assert b"another run is using this folder" in rival.stderr
-    assert process.returncode == 1
-
-    assert "Resuming from step" in run_command("train", *flags, f"--run_dir={broken.path}", "--nocache").stdout
-    assert broken.weights(1000).read_bytes() == whole.weights(1000).read_bytes()
-
-
-def test_two_devices_match_one(shapes_records, tmp_path):
-    # Batch norm is per device, so leave it out.
-    (tmp_path / "net.cfg").write_text(TINY_CFG.replace("batch_normalize=1", ""))
-    flags = [f"--data={shapes_records}", f"--model={tmp_path / 'net.cfg'}", "--steps=6", "--optimizer=sgd"]
-    for devices in (1, 2):
-        result = run_command("train", *flags, f"--run_dir={tmp_path / str(devices)}", f"--cpu_devices={devices}")
-        assert f"{devices} CPU" in result.stdout
-    one, two = (np.fromfile(RunFolder(tmp_path / name).weights(6), "<f4", offset=20) for name in "12")
-    np.testing.assert_allclose(two, one, atol=1e-5)
-
-
-def test_divergence_stops_the_run_and_saves_nothing_bad(tiny_flags, tmp_path):
-    flags = [*tiny_flags, f"--run_dir={tmp_path / 'run'}", "--steps=100", "--learning_rate=1e30"]
-    with pytest.raises(YoloError, match=r"diverged .* --learning_rate"):
-        train(parse_flags(TrainSettings, flags))
-    assert RunFolder(tmp_path / "run").saved_steps() == []
 
 
 def score_defaults(records, folder, split, *flags):

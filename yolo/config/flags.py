@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from absl import flags
@@ -12,6 +11,7 @@ from pydantic.fields import FieldInfo
 from yolo.config.settings import Settings
 from yolo.errors import YoloError, did_you_mean
 from yolo.files import find_config, read_text
+from yolo.storage import Location
 
 S = TypeVar("S", bound=Settings)
 MAX_FLAGFILE_DEPTH = 16
@@ -57,7 +57,7 @@ def _expand_flagfiles(arguments: Sequence[tuple[str, str]], depth: int = 0) -> I
         yield from _expand_flagfiles(list(_read_flagfile(path)), depth + 1)
 
 
-def _read_flagfile(path: Path) -> Iterator[tuple[str, str]]:
+def _read_flagfile(path: Location) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(read_text(path, "a flagfile", 1 << 20).split("\n"), 1):
         line, origin = line.strip(), f"{path}:{number}: "
         if not line or line.startswith(("#", "//")):
@@ -69,6 +69,8 @@ def _read_flagfile(path: Path) -> Iterator[tuple[str, str]]:
         # People paste quotes along with a shell command; they are never meant as part of the path.
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
             value = value[1:-1]
+        if flag == "--run_dir" and path.name == "settings.flags" and path.with_name("run.json").exists():
+            value = str(path.parent)  # A run's own settings mean that run, wherever it has been moved.
         yield flag + equals + value, origin
 
 

@@ -11,9 +11,12 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainValidator,
     PositiveInt,
     model_validator,
 )
+
+from yolo.storage import Location, as_location
 
 DEFAULT_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
@@ -46,6 +49,10 @@ def _parse_path(value: Any) -> Any:
     return Path(value).expanduser() if value.startswith("~/") else value
 
 
+def _parse_location(value: Any) -> Location:
+    return as_location(value if "://" in str(value) else _parse_path(value))
+
+
 def _parse_weights(value: Any) -> Any:
     if not isinstance(value, str) or not value.startswith(HUB_PREFIX):
         return Path(_parse_path(value))
@@ -76,9 +83,11 @@ def _parse_list(value: Any) -> Any:
 
 Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
+AnyPath = Annotated[Location, PlainValidator(_parse_location)]  # Also an address such as gs://bucket/folder.
 Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
 Folders = Annotated[tuple[LocalPath, ...] | None, BeforeValidator(_parse_folders), "repeatable"]
 Commas = BeforeValidator(_parse_list)
+Patterns = Annotated[tuple[str, ...] | None, Commas]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -164,16 +173,20 @@ class AugmentSettings(Settings):
 class TrainSettings(Settings):
     """Train a detector. Whatever is not given follows from the data. The same command again resumes."""
 
-    data: LocalPath
-    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc."""
-    run_dir: LocalPath
-    """Where checkpoints, weights and metrics go."""
+    data: AnyPath
+    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc. It may be on gs://."""
+    run_dir: AnyPath
+    """Where checkpoints, weights, metrics and the report go. It may be on gs://."""
     model: LocalPath = Path(DEFAULT_NETWORK)
     """A Darknet .cfg: a path, or the name of a shipped one."""
     weights: Weights | None = None
     """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
     weights_labels: LocalPath | None = None
     """The class names of --weights. Classes that are still there keep what they have learnt."""
+    restore: AnyPath | None = None
+    """Begin where a checkpoint of another run stands, such as runs/old/backup/model.ckpt-500."""
+    restore_variables: Patterns = None
+    """Take only these weights from --restore, and begin at step 0. For instance: layer_*,-layer_20/*."""
     freeze_layers: NonNegativeInt | None = None
     """Leave this many leading layers as they are."""
     train_split: str | None = None
@@ -211,15 +224,39 @@ class TrainSettings(Settings):
     """Steps between validations. Default: about ten in a run."""
     keep: NonNegativeInt = 20
     """How many of the latest saves to keep, beside the best. 0 keeps all."""
+    keep_every_hours: Annotated[float, Field(gt=0)] | None = None
+    """Also keep for good one save in each stretch of this many hours of training."""
+    meta_once: bool = False
+    """Write the graph once, as model.ckpt.meta, and not beside every checkpoint."""
+    save_variables: Patterns = None
+    """With each checkpoint, also write subset.ckpt-STEP with only these variables. For instance: layer_*."""
+    patience: PositiveInt | None = None
+    """Stop early after this many validations with no better AP50. Default: never."""
+    profile: bool = False
+    """Trace ten steps, print where their time goes, and train on."""
     cache: bool | None = None
     """Keep decoded pictures in memory. Default: when they fit in a quarter of what is free."""
     xla: bool | None = None
     """Compile the forward and backward pass. Default: on a GPU only."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of the hidden layers' arithmetic. auto takes the 16-bit type that a GPU is built for, and float32 on a CPU."""
+    sync_batch_norm: bool | None = None
+    """Normalise over all devices' pictures together. Default: when a device has under four."""
+    gpus: Annotated[tuple[NonNegativeInt, ...] | None, Commas] = None
+    """The GPUs to use, such as 0,2. Default: all."""
+    gpu_memory_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Take at most this share of each GPU's memory. Default: what the run needs."""
     cpu_devices: Annotated[int, Field(ge=1, le=64)] | None = None
     """Train on this many logical CPUs. Default: all GPUs, or else the CPU."""
 
     @model_validator(mode="after")
-    def _labels_have_weights(self) -> Self:
+    def _flags_fit_together(self) -> Self:
+        if self.restore_variables and not self.restore:
+            raise ValueError("--restore_variables picks from the checkpoint of --restore. Give that too")
+        if self.cpu_devices and (self.gpus or self.gpu_memory_fraction):
+            raise ValueError("--cpu_devices trains on no GPU. Leave it out, or the flags for GPUs")
+        if self.xla and self.sync_batch_norm:
+            raise ValueError("XLA cannot compile synchronised batch norm. Leave --xla or --sync_batch_norm out")
         if self.weights_labels and not self.weights:
             raise ValueError("--weights_labels names the classes of --weights. Give that too")
         return self
@@ -243,14 +280,14 @@ class WeightsSettings(Settings):
 class SummarySettings(Settings):
     """Print a network's layers, with their shapes, parameters and FLOPs."""
 
-    model: LocalPath
+    model: AnyPath
     """A .cfg (a path or a shipped name), or a run or export folder."""
     image_size: Size | None = None
     """The input, as WxH. Default: the cfg's."""
 
 
 class ModelSettings(Settings):
-    model: LocalPath
+    model: AnyPath
     """A run folder, a checkpoint, a .cfg (a path or a shipped name) or an export."""
     weights: LocalPath | None = None
     """The .weights file for a .cfg. Default: the one of the same name beside it."""
@@ -268,7 +305,7 @@ class FreezeSettings(ModelSettings):
     formats: Annotated[tuple[Literal["pb", "darknet"], ...], Commas] = ("pb", "darknet")
     """A comma-separated list of pb and darknet."""
     output_dir: LocalPath | None = None
-    """Where the files go. Default: export/ in the run folder, or else here."""
+    """Where the files go. Default: export/ in a local run folder, or else here."""
 
 
 class DetectSettings(ModelSettings):
@@ -289,7 +326,7 @@ class DetectSettings(ModelSettings):
 class EvaluateSettings(ModelSettings):
     """Score a model on a split of a records folder."""
 
-    data: LocalPath
+    data: AnyPath
     """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc."""
     split: str = "val"
     """The split to score on."""

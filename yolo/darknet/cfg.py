@@ -5,10 +5,10 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from yolo.errors import YoloError, did_you_mean
 from yolo.files import read_text
+from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Section:
     """One [section]. The readers raise a YoloError that names the file and line."""
 
     name: str
-    path: Path
+    path: Location
     line: int
     values: dict[str, str] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)
@@ -94,11 +94,11 @@ class Section:
         return numbers[0]
 
 
-def read_cfg(path: Path) -> list[Section]:
+def read_cfg(path: Location) -> list[Section]:
     return parse_cfg(read_text(path, "a Darknet .cfg", MAX_CFG_BYTES), path)
 
 
-def parse_cfg(text: str, path: Path) -> list[Section]:
+def parse_cfg(text: str, path: Location) -> list[Section]:
     sections: list[Section] = []
     for number, written in enumerate(text.split("\n"), 1):
         line = "".join(written.split())  # Darknet drops white space inside values too.

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from yolo.darknet import short_cfg
 from yolo.darknet.cfg import Section, format_cfg, read_cfg
@@ -26,6 +25,7 @@ from yolo.darknet.layers import (
     Upsample,
 )
 from yolo.errors import YoloError, did_you_mean
+from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Network:
     layers: tuple[Layer, ...]
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Location:
         return self.net.path
 
     @property
@@ -161,19 +161,19 @@ def _width_key(head: Head) -> str:
     return "output" if isinstance(head, Detection) else "filters"
 
 
-def read_network(path: Path, classes: int | None = None) -> Network:
+def read_network(path: Location, classes: int | None = None) -> Network:
     """Reads a detector's cfg. Given `classes`, the heads are sized for that many, whatever the file says."""
     net, *sections = _check_sections(path, read_cfg(path))
     return _build_detector(net, sections) if classes is None else _build(net, sections).with_classes(classes)
 
 
-def read_body(path: Path) -> Network:
+def read_body(path: Location) -> Network:
     """Reads a cfg for the sake of its weights alone. It may be a classifier's, and have no head."""
     net, *sections = _check_sections(path, [s for s in read_cfg(path) if s.name not in ("softmax", "cost")])
     return _build(net, sections)
 
 
-def _check_sections(path: Path, sections: list[Section]) -> list[Section]:
+def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
     if short_cfg.is_short(sections):
         sections = short_cfg.complete(sections)
     if not sections or sections[0].name != "net":

@@ -6,7 +6,6 @@ import struct
 from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import accumulate
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -16,6 +15,7 @@ from yolo.darknet.layers import Connected, Convolution
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.files import open_atomic, require_file
+from yolo.storage import Location
 
 Arrays = dict[str, np.ndarray]  # float32, keyed and shaped as in Network.array_shapes.
 KERNEL_ROLES = ("kernel", "matrix", "kernels")  # Of convolutional, connected and local layers.
@@ -39,7 +39,7 @@ def _read_header(file: BinaryIO) -> tuple[int, bool]:
     return 20 if 10 * major + minor >= 2 else 16, False
 
 
-def count_floats(path: Path) -> float:
+def count_floats(path: Location) -> float:
     """How many numbers a file holds after its header. A fraction shows that it is damaged."""
     if _CHECKPOINT_NAME.search(path.name):
         raise YoloError(
@@ -70,7 +70,7 @@ def layers_that_fit(network: Network, floats: float) -> int | None:
     return ends.index(int(floats)) + 1 if floats and floats in ends else None
 
 
-def read_weights(path: Path, network: Network, layers: int | None = None) -> Arrays:
+def read_weights(path: Location, network: Network, layers: int | None = None) -> Arrays:
     """The arrays of a file that holds the whole network, or exactly its first `layers`."""
     floats = count_floats(path)
     if floats != sum(layer.floats for layer in network.layers[:layers]):
@@ -80,7 +80,7 @@ def read_weights(path: Path, network: Network, layers: int | None = None) -> Arr
         header_bytes, is_transposed = _read_header(file)
         file.seek(header_bytes)
         for name, shape in network.array_shapes(layers).items():
-            array = np.fromfile(file, "<f4", math.prod(shape)).reshape(shape)
+            array = np.frombuffer(file.read(4 * math.prod(shape)), "<f4").reshape(shape)
             if name.endswith("/matrix") and is_transposed:
                 array = array.reshape(shape[::-1]).T
             if name.endswith("/kernel"):
@@ -93,7 +93,7 @@ def read_weights(path: Path, network: Network, layers: int | None = None) -> Arr
     return arrays
 
 
-def require_possible(arrays: Arrays, path: Path, network: Network) -> None:
+def require_possible(arrays: Arrays, path: Location, network: Network) -> None:
     for name, array in arrays.items():
         if not np.isfinite(array).all() or (name.endswith("/variance") and array.min() < 0):
             raise YoloError(
@@ -102,7 +102,7 @@ def require_possible(arrays: Arrays, path: Path, network: Network) -> None:
             )
 
 
-def write_weights(path: Path, network: Network, arrays: Mapping[str, np.ndarray], images_seen: int = 0) -> None:
+def write_weights(path: Location, network: Network, arrays: Mapping[str, np.ndarray], images_seen: int = 0) -> None:
     with open_atomic(path) as file:
         file.write(struct.pack("<iiiQ", 0, 2, 5, images_seen))
         for name, shape in network.array_shapes().items():
@@ -112,7 +112,7 @@ def write_weights(path: Path, network: Network, arrays: Mapping[str, np.ndarray]
             )
 
 
-def _size_error(path: Path, network: Network, floats: float, layers: int | None) -> YoloError:
+def _size_error(path: Location, network: Network, floats: float, layers: int | None) -> YoloError:
     size = path.stat().st_size
     needed = size + round(4 * (sum(layer.floats for layer in network.layers[:layers]) - floats))
     subject = f"the first {layers} layers of {network.path} need" if layers is not None else f"{network.path} needs"
@@ -120,7 +120,7 @@ def _size_error(path: Path, network: Network, floats: float, layers: int | None)
     return YoloError(f"{path}: this file has {size:,} bytes, but {subject} {needed:,}. {cause}")
 
 
-def _other_kind_of_file(path: Path) -> str | None:
+def _other_kind_of_file(path: Location) -> str | None:
     with path.open("rb") as file:
         start = file.read(64)
     if start.removeprefix(b"\xef\xbb\xbf").lstrip().lower().startswith((b"<!", b"<html", b"<?xml", b"version https:")):

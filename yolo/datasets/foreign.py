@@ -9,7 +9,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from yolo.datasets.splits import in_usual_order, split_in_name, split_of_folders
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, read_examples
 from yolo.errors import YoloError
 from yolo.files import PARTIAL_SUFFIX
+from yolo.storage import Location, RemotePath, relative_name
 
 logger = logging.getLogger(__name__)
 
@@ -40,11 +40,9 @@ Example = Mapping[str, Sequence[Any]]
 class ForeignSplit(Split):
     records: Sequence[Record]  # In the shards' order, and without their pictures.
 
-    def __iter__(self) -> Iterator[Record]:
-        examples = (example for shard in self.shards for _, example in read_examples(self.folder / shard.file))
-        return (
-            record._replace(encoded=_picture(example)) for record, example in zip(self.records, examples, strict=True)
-        )
+    def read(self, numbers: range) -> Iterator[Record]:
+        for number, example in zip(numbers, self._examples(numbers), strict=True):
+            yield self.records[number]._replace(encoded=_picture(example))
 
     def check(self) -> None:
         for record in self:
@@ -73,12 +71,13 @@ class _Names(NamedTuple):
     by_label: dict[int, str]
 
 
-def open_any_records(path: Path) -> Records:
+def open_any_records(path: Location) -> Records:
     """Opens a folder that make_tfrecords wrote, or another tool's folder or single file of records."""
     if path.is_dir() and ((path / INDEX_FILE).exists() or (path / "summary.json").exists()):
         return open_records(path)
     folder = path.parent if path.is_file() else path
-    files = [path, *folder.glob("*.pbtxt")] if path.is_file() else list(walk_files(path))
+    walk = path.walk_files() if isinstance(path, RemotePath) else walk_files(path)
+    files: list[Location] = [path, *folder.glob("*.pbtxt")] if path.is_file() else list(walk)
     shards = [file for file in files if _SHARD_NAME.fullmatch(file.name)]
     if not shards or any(folder.glob(f".*{PARTIAL_SUFFIX}")):
         return open_records(path)  # It says what is wrong.
@@ -91,8 +90,8 @@ def open_any_records(path: Path) -> Records:
     return _scan(folder, shards, _read_names(files))
 
 
-def _require_every_shard(shards: Sequence[Path]) -> None:
-    present: Counter[tuple[Path, int]] = Counter()
+def _require_every_shard(shards: Sequence[Location]) -> None:
+    present: Counter[tuple[Location, int]] = Counter()
     for shard in shards:
         match = _SHARD_NAME.fullmatch(shard.name)
         if match and (count := match[3] or match[6]):
@@ -102,7 +101,7 @@ def _require_every_shard(shards: Sequence[Path]) -> None:
             raise YoloError(f"{stem}: {count - found} of its {count} shards are missing. Copy them again.")
 
 
-def _read_names(files: Sequence[Path]) -> _Names:
+def _read_names(files: Sequence[Location]) -> _Names:
     for file in files:
         if file.name == _TFDS_NAMES:
             names = read_names(file)
@@ -112,13 +111,13 @@ def _read_names(files: Sequence[Path]) -> _Names:
     return _Names([(name, shown) for _, name, shown in items], {number: shown for number, _, shown in items})
 
 
-def _scan(folder: Path, files: Sequence[Path], listed: _Names) -> ForeignRecords:
+def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> ForeignRecords:
     shards, splits = [], defaultdict(list)
     records: dict[str, list[Record]] = {}
     seen: dict[str, int] = {}  # Labels are numbered as they come, and renumbered once all classes are known.
     dropped = 0
     for path in progress(files, len(files), "reading", "shard"):
-        name, blocks, content = path.relative_to(folder).as_posix(), Blocks(), hashlib.sha256()
+        name, blocks, content = relative_name(path, folder), Blocks(), hashlib.sha256()
         records[name] = []
         for offset, example in read_examples(path):
             blocks.add(offset)
@@ -129,7 +128,7 @@ def _scan(folder: Path, files: Sequence[Path], listed: _Names) -> ForeignRecords
             dropped += lost
         if records[name]:
             shards.append(Shard(file=name, bytes=path.stat().st_size, sha256=content.hexdigest(), blocks=blocks.runs))
-            in_folder = split_of_folders(path.relative_to(folder).parts[:-1])
+            in_folder = split_of_folders(name.split("/")[:-1])
             splits[in_folder or split_in_name(path.name) or "train"].append(name)
     if not seen:
         raise YoloError(f"{folder}: there are no boxes in these records. Give a set of detection records.")
@@ -150,11 +149,11 @@ def _picture(example: Example) -> bytes:
     return next((example[key][0] for key in IMAGE_KEYS if example.get(key)), b"")
 
 
-def _picture_error(path: Path, filename: str, fault: str) -> YoloError:
+def _picture_error(path: Location, filename: str, fault: str) -> YoloError:
     return YoloError(f"{path}: the picture {filename} cannot be used: {fault}. Convert the source with make_tfrecords.")
 
 
-def _read_labels(path: Path, number: int, example: Example, listed: _Names) -> tuple[Record, list[str], int]:
+def _read_labels(path: Location, number: int, example: Example, listed: _Names) -> tuple[Record, list[str], int]:
     """The record with no picture or labels, its class names, and how many boxes it lost."""
     try:
         filename = (

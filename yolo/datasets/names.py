@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -14,6 +13,7 @@ from google.protobuf import text_format
 from yolo.datasets.protos import message_class
 from yolo.errors import YoloError
 from yolo.files import read_text, write_text
+from yolo.storage import Location
 
 MAX_NAMES_BYTES = 16 << 20
 MAX_YAML_BYTES = 1 << 20
@@ -32,7 +32,7 @@ def clean_name(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def read_label_map(path: Path) -> list[tuple[int, str, str]]:
+def read_label_map(path: Location) -> list[tuple[int, str, str]]:
     """The id, name and display name of each item of an Object Detection API .pbtxt, by id."""
     label_map = message_class(_LABEL_MAP_PROTO, "LabelMap")()
     try:
@@ -44,7 +44,7 @@ def read_label_map(path: Path) -> list[tuple[int, str, str]]:
     )
 
 
-def read_data_yaml(path: Path) -> dict[str, Any]:
+def read_data_yaml(path: Location) -> dict[str, Any]:
     """An Ultralytics data.yaml. Every value stays text, so that a class called `no` or `007` keeps its name."""
     try:
         content = yaml.load(read_text(path, "a data.yaml", MAX_YAML_BYTES), yaml.BaseLoader)
@@ -53,7 +53,7 @@ def read_data_yaml(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def _written_names(path: Path, known: Collection[str]) -> list[str]:
+def _written_names(path: Location, known: Collection[str]) -> list[str]:
     if path.suffix.lower() == ".pbtxt":
         return [name if name in known else shown for number, name, shown in read_label_map(path) if number]
     if path.suffix.lower() in (".yaml", ".yml"):
@@ -73,7 +73,7 @@ def is_placeholder(name: str) -> bool:
     return name in _NOT_CLASSES
 
 
-def read_names(path: Path, known: Collection[str] = ()) -> list[str]:
+def read_names(path: Location, known: Collection[str] = ()) -> list[str]:
     """The names in order, from one per line, a .pbtxt, a data.yaml or CVAT's labelmap.txt.
 
     A lone line is split at its spaces if every word is one of `known`.
@@ -89,5 +89,5 @@ def read_names(path: Path, known: Collection[str] = ()) -> list[str]:
     return names
 
 
-def write_names(path: Path, names: Sequence[str]) -> None:
+def write_names(path: Location, names: Sequence[str]) -> None:
     write_text(path, "".join(f"{name}\n" for name in names))

@@ -1,9 +1,9 @@
 """An opened records folder: its classes, its splits, and the pictures in them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, read_examples
 from yolo.errors import YoloError
 from yolo.files import read_json, require_folder
+from yolo.storage import Location
 
 FORMAT_VERSION = 1
 INDEX_FILE = "index.json"
@@ -65,7 +66,7 @@ class Record(NamedTuple):
 @dataclass(frozen=True)
 class Split:
     name: str
-    folder: Path
+    folder: Location
     classes: list[str]
     shards: list[Shard]
 
@@ -82,24 +83,38 @@ class Split:
             pass
 
     def __iter__(self) -> Iterator[Record]:
+        return self.read(range(self.images))
+
+    def read(self, numbers: range) -> Iterator[Record]:
+        """The records with these successive numbers. Only their blocks are read."""
+        for example in self._examples(numbers):
+            difficult = np.array(example["image/object/difficult"], bool)
+            yield Record(
+                filename=example["image/filename"][0].decode(errors="replace"),
+                encoded=example["image/encoded"][0],
+                size_wh=(example["image/width"][0], example["image/height"][0]),
+                boxes=np.array([example[key] for key in BOX_KEYS], np.float32).T,
+                labels=np.array(example["image/object/class/label"], np.int64) - FIRST_LABEL,
+                difficult=difficult,
+                is_crowd=np.array(example.get("image/object/is_crowd", np.zeros_like(difficult)), bool),
+                areas=np.array(example[AREA_KEY], np.float32) if AREA_KEY in example else None,
+            )
+
+    def _examples(self, numbers: range) -> Iterator[Mapping[str, Sequence[Any]]]:
+        end = 0
         for shard in self.shards:
-            for _, example in read_examples(self.folder / shard.file):
-                difficult = np.array(example["image/object/difficult"], bool)
-                yield Record(
-                    filename=example["image/filename"][0].decode(errors="replace"),
-                    encoded=example["image/encoded"][0],
-                    size_wh=(example["image/width"][0], example["image/height"][0]),
-                    boxes=np.array([example[key] for key in BOX_KEYS], np.float32).T,
-                    labels=np.array(example["image/object/class/label"], np.int64) - FIRST_LABEL,
-                    difficult=difficult,
-                    is_crowd=np.array(example.get("image/object/is_crowd", np.zeros_like(difficult)), bool),
-                    areas=np.array(example[AREA_KEY], np.float32) if AREA_KEY in example else None,
-                )
+            start, end = end, end + shard.images
+            for offset, count in shard.blocks:
+                if start < numbers.stop and start + count > numbers.start:
+                    examples = (example for _, example in read_examples(self.folder / shard.file, offset))
+                    yield from islice(examples, max(numbers.start - start, 0), numbers.stop - start)
+                    break
+                start += count
 
 
 @dataclass(frozen=True)
 class Records:
-    folder: Path
+    folder: Location
     index: Index
 
     def split(self, name: str) -> Split:
@@ -115,7 +130,7 @@ class Records:
         return Split(name, self.folder, self.index.classes, shards)
 
 
-def open_records(folder: Path) -> Records:
+def open_records(folder: Location) -> Records:
     path = require_folder(folder, "a records folder made by make_tfrecords") / INDEX_FILE
     if not path.is_file():
         raise YoloError(f"{folder}: this is not a records folder, or not a whole one. Make one with make_tfrecords.")

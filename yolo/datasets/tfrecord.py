@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import google_crc32c
@@ -10,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from yolo.datasets.protos import message_class
 from yolo.errors import YoloError
+from yolo.storage import Location
 
 # The wire format of tf.train.Example. Its map is spelt as a list of entries, which fixes the order of the bytes.
 _EXAMPLE_PROTO = """
@@ -69,10 +69,11 @@ def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]], schema:
     file.writelines([length, _checksum(length), payload, _checksum(payload)])
 
 
-def read_examples(path: Path) -> Iterator[tuple[int, dict[str, Sequence[Any]]]]:
+def read_examples(path: Location, first_offset: int = 0) -> Iterator[tuple[int, dict[str, Sequence[Any]]]]:
     """Each record's byte offset, and its features."""
     size = path.stat().st_size
     with path.open("rb") as file:
+        file.seek(first_offset)
         while (offset := file.tell()) < size:
             length = file.read(8)
             count = int.from_bytes(length, "little")

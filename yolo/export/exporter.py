@@ -29,7 +29,8 @@ def export_model(settings: FreezeSettings) -> Path:
     model = locate_from_settings(settings)
     if not isinstance(model, DarknetModel):
         raise YoloError(f"{model.path}: this is already frozen. Give the run folder, or the cfg and weights.")
-    folder = settings.output_dir or (model.run.path if model.run else Path()) / "export"
+    home = model.run.path if model.run and isinstance(model.run.path, Path) else Path()
+    folder = settings.output_dir or home / "export"
     if model.path.resolve().parent == folder.resolve():
         raise YoloError(f"{folder}: the model's own weights are in this folder. Choose another --output_dir.")
     info = _describe(model)

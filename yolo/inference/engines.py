@@ -1,7 +1,6 @@
 """What runs a model: one engine for each kind of file."""
 
 from abc import ABC, abstractmethod
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +12,7 @@ from yolo.errors import YoloError
 from yolo.model.forward import fold_batch_norm
 from yolo.model.graph import predict
 from yolo.runtime import uses_onednn
+from yolo.storage import Location
 
 
 class Engine(ABC):
@@ -30,9 +30,10 @@ class Engine(ABC):
 class NetworkEngine(Engine):
     """A Darknet network. Its weights can be replaced without tracing it again."""
 
-    def __init__(self, network: Network, arrays: Arrays) -> None:
-        self._network = network
-        self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays)}
+    def __init__(self, network: Network, arrays: Arrays, device: str | None = None) -> None:
+        self._network, self._device = network, device
+        with tf.device(device):
+            self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays)}
         signature = [tf.TensorSpec([None, *network.image])]
         self._predict = tf.function(lambda images: predict(network, folded, images), signature, autograph=False)
 
@@ -41,13 +42,14 @@ class NetworkEngine(Engine):
             self._folded[name].assign(array)
 
     def _run(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: tensor.numpy() for name, tensor in self._predict(batch).items()}
+        with tf.device(self._device):
+            return {name: tensor.numpy() for name, tensor in self._predict(batch).items()}
 
 
 class FrozenGraphEngine(Engine):
     """A model.pb, run as TensorFlow's C++ API would run it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         try:
             with tf.Graph().as_default() as graph:
                 tf.import_graph_def(tf.compat.v1.GraphDef.FromString(path.read_bytes()), name="")

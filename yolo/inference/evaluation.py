@@ -17,7 +17,7 @@ from yolo.files import write_json
 from yolo.inference.loading import load_detector
 from yolo.metrics.boxes import Picture
 from yolo.metrics.coco import coco_scores
-from yolo.metrics.voc import mean_score, voc_scores
+from yolo.metrics.voc import mean_score, rank_detections
 from yolo.runs.locate import locate_from_settings
 from yolo.threads import map_ahead
 
@@ -27,7 +27,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def prepare_split(detector: "Detector", split: Split) -> Iterator[tuple[Record, "Prepared"]]:
+def prepare_split(
+    detector: "Detector", split: Split, numbers: range | None = None
+) -> Iterator[tuple[Record, "Prepared"]]:
+    """All pictures at the network's size, or those with these numbers."""
+
     def prepare(record: Record) -> tuple[Record, "Prepared"]:
         try:
             return record._replace(encoded=b""), detector.prepare(np.asarray(decode_stored(record.encoded)))
@@ -36,7 +40,7 @@ def prepare_split(detector: "Detector", split: Split) -> Iterator[tuple[Record, 
                 f"{split.folder}: the picture {record.filename} is {error}. Make the records again."
             ) from None
 
-    return map_ahead(prepare, split, ahead=16)
+    return map_ahead(prepare, split if numbers is None else split.read(numbers), ahead=16)
 
 
 def detect_split(
@@ -73,12 +77,7 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     prepared = progress(prepare_split(detector, split), split.images, "evaluating")
     pictures = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
 
-    scores = dict(zip(split.classes, voc_scores(pictures, len(split.classes)), strict=True))
-    report: dict[str, Any] = {
-        "ap50": mean_score([score.ap50 for score in scores.values()]),
-        "ap50_voc07": mean_score([score.ap50_voc07 for score in scores.values()]),
-        "coco": coco_scores(pictures, len(split.classes)),
-        "per_class": {name: score._asdict() for name, score in scores.items()},
+    report = score_pictures(pictures, split.classes) | {
         "split": split.name,
         "images": split.images,
         "score_threshold": settings.score_threshold,
@@ -86,14 +85,49 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     }
     if report["ap50"] is None:
         raise YoloError(f"{settings.data}: the {split.name} split has no boxes to score against. Use another --split.")
-    rows = [(name, *score) for name, score in scores.items()]
-    rows.append(("mean", report["ap50"], report["ap50_voc07"], sum(score.truths for score in scores.values())))
-    cells = [[name, truths, format_score(ap50), format_score(voc07)] for name, ap50, voc07, truths in rows]
-    logger.info(f"On the {split.images:,} images of {split.name}:\n{table([['', 'boxes', 'AP50', 'VOC07'], *cells])}")
-    logger.info("COCO: AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}".format(**report["coco"]))
+    logger.info(_describe(report))
     if settings.output:
         write_json(settings.output, report)
     return report
+
+
+def score_pictures(pictures: Sequence[Picture], classes: Sequence[str]) -> dict[str, Any]:
+    ranking, (coco, coco_per_class) = rank_detections(pictures, len(classes)), coco_scores(pictures, len(classes))
+    scores = ranking.class_scores()
+
+    def best_f1(label: int | None) -> dict[str, float] | None:
+        point = ranking.best_f1(label)
+        return point._asdict() if point else None
+
+    return {
+        "ap50": mean_score([score.ap50 for score in scores]),
+        "ap50_voc07": mean_score([score.ap50_voc07 for score in scores]),
+        "coco": coco,
+        "best_f1": best_f1(None),
+        "per_class": {
+            name: scores[label]._asdict() | {"coco": coco_per_class[label], "best_f1": best_f1(label)}
+            for label, name in enumerate(classes)
+        },
+    }
+
+
+def _describe(report: dict[str, Any]) -> str:
+    def row(name: str, figures: dict[str, Any]) -> list[object]:
+        coco, point = figures["coco"]["ap"], figures["best_f1"] or {}
+        cells = figures["ap50"], figures["ap50_voc07"], coco if coco >= 0 else None, point.get("f1")
+        return [name, figures["truths"], *map(format_score, cells), format_score(point.get("threshold"))]
+
+    truths = sum(figures["truths"] for figures in report["per_class"].values())
+    rows = [*(row(*item) for item in report["per_class"].items()), row("all", report | {"truths": truths})]
+    lines = [
+        f"On the {report['images']:,} images of {report['split']}:",
+        table([["", "boxes", "AP50", "VOC07", "COCO AP", "best F1", "at score"], *rows]),
+        "COCO: AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}".format(**report["coco"]),
+    ]
+    if point := report["best_f1"]:
+        advice = "F1 is best at --score_threshold={threshold:.3g}: precision {precision:.3f}, recall {recall:.3f}."
+        lines.append(advice.format(**point))
+    return "\n".join(lines)
 
 
 def _map_labels(names: Sequence[str], split: Split) -> np.ndarray:

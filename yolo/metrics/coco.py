@@ -11,6 +11,8 @@ _RECALLS = np.linspace(0, 1, 101)
 _AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
 _LIMITS = (1, 10, 100)  # Detections per picture and class.
 
+Figures = dict[str, float]  # In pycocotools' order. One that has no truths to go by is -1.
+
 
 def _outside_ranges(boxes: np.ndarray, given_areas: np.ndarray | None = None) -> np.ndarray:
     """bool [len(boxes), ranges]"""
@@ -47,8 +49,8 @@ def _match(picture: Picture) -> tuple[np.ndarray, ...]:
     return picture.scores, picture.labels, ranks[kept], is_hit, counts
 
 
-def coco_scores(pictures: Sequence[Picture], classes: int) -> dict[str, float]:
-    """The figures in pycocotools' order. One that has no truths to go by is -1."""
+def coco_scores(pictures: Sequence[Picture], classes: int) -> tuple[Figures, list[Figures]]:
+    """The figures of all classes together, and of each."""
     scores, labels, ranks, is_hit, counts = (
         np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True)
     )
@@ -70,6 +72,12 @@ def coco_scores(pictures: Sequence[Picture], classes: int) -> dict[str, float]:
                 envelope = precision_envelope(hits[counted[:, column], column])
                 precision[size, label, column] = envelope[positions[positions < len(envelope)]].sum() / len(_RECALLS)
 
+    each = [_summarise(precision[:, [label]], recall[:, :, [label]]) for label in range(classes)]
+    return _summarise(precision, recall), each
+
+
+def _summarise(precision: np.ndarray, recall: np.ndarray) -> Figures:
+    """Takes [ranges, classes, thresholds] and [limits, ranges, classes, thresholds]."""
     sizes = list(enumerate(("small", "medium", "large"), 1))
     figures = {"ap": precision[0], "ap50": precision[0, :, 0], "ap75": precision[0, :, 5]}
     figures |= {f"ap_{name}": precision[size] for size, name in sizes}

@@ -1,4 +1,4 @@
-"""Pascal VOC's average precision at IoU 0.5, by the rules of its development kit."""
+"""Pascal VOC's average precision at IoU 0.5, by the rules of its development kit, and the best F1 by the same."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +14,54 @@ class ClassScore(NamedTuple):
     truths: int
 
 
+class OperatingPoint(NamedTuple):
+    """What the detections that score above a threshold achieve."""
+
+    threshold: float
+    precision: float
+    recall: float
+    f1: float
+
+
+class Ranking(NamedTuple):
+    """The D detections that count, best first."""
+
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D]
+    is_hit: np.ndarray  # bool [D]
+    truths: np.ndarray  # [classes]: how many there are to find.
+
+    def precisions(self, label: int, points: int) -> np.ndarray:
+        """The best precision at or past each of `points` even recalls from 0 to 1."""
+        truths = int(self.truths[label])
+        # Whole numbers, since 0.1 * 3 overshoots a recall of exactly 0.3.
+        hits_needed = np.maximum(-(-np.arange(points) * truths // (points - 1)), 1)
+        return np.pad(precision_envelope(self.is_hit[self.labels == label]), (0, truths))[hits_needed - 1]
+
+    def class_scores(self) -> list[ClassScore]:
+        def score(label: int, truths: int) -> ClassScore:
+            if not truths:
+                return ClassScore(None, None, 0)
+            area = precision_envelope(self.is_hit[self.labels == label]).sum() / truths
+            return ClassScore(float(area), float(self.precisions(label, 11).mean()), truths)
+
+        return [score(label, truths) for label, truths in enumerate(self.truths.tolist())]
+
+    def best_f1(self, label: int | None = None) -> OperatingPoint | None:
+        """Of one class, or of all detections together. None if nothing was found."""
+        chosen = slice(None) if label is None else self.labels == label
+        truths = self.truths.sum() if label is None else self.truths[label]
+        scores, hits = self.scores[chosen].astype(np.float64), np.cumsum(self.is_hit[chosen])
+        if not hits.any():
+            return None
+        # A threshold lies midway to the next score, so it cannot part equal ones.
+        lower = np.append(scores[1:], scores[-1] * 0.999)
+        f1 = 2 * hits / (np.arange(1, len(hits) + 1) + truths)
+        last = int(np.argmax(f1 * (lower < scores)))
+        figures = (scores[last] + lower[last]) / 2, hits[last] / (last + 1), hits[last] / truths, f1[last]
+        return OperatingPoint(*map(float, figures))
+
+
 def _match(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
     """Which detections are hits, and which count at all. Each looks only at the truth that it overlaps most."""
     is_hit, counts = np.zeros(len(picture.scores), bool), np.ones(len(picture.scores), bool)
@@ -27,23 +75,17 @@ def _match(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
     return is_hit, counts
 
 
-def voc_scores(pictures: Sequence[Picture], classes: int) -> list[ClassScore]:
+def rank_detections(pictures: Sequence[Picture], classes: int) -> Ranking:
     is_hit, counts = (np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True))
-    order = np.argsort(-np.concatenate([picture.scores for picture in pictures])[counts], kind="stable")
-    is_hit, labels = is_hit[counts][order], np.concatenate([picture.labels for picture in pictures])[counts][order]
+    scores = np.concatenate([picture.scores for picture in pictures])[counts]
+    labels = np.concatenate([picture.labels for picture in pictures])[counts]
     true_labels = np.concatenate([picture.true_labels[~picture.ignored] for picture in pictures])
+    order = np.argsort(-scores, kind="stable")
+    return Ranking(scores[order], labels[order], is_hit[counts][order], np.bincount(true_labels, minlength=classes))
 
-    scores = []
-    for label, truths in enumerate(np.bincount(true_labels, minlength=classes).tolist()):
-        if not truths:
-            scores.append(ClassScore(None, None, 0))
-            continue
-        envelope = precision_envelope(is_hit[labels == label])
-        # Whole numbers, since 0.1 * 3 overshoots a recall of exactly 0.3.
-        hits_needed = np.maximum(-(-np.arange(11) * truths // 10), 1)
-        eleven_points = np.pad(envelope, (0, truths))[hits_needed - 1]
-        scores.append(ClassScore(float(envelope.sum() / truths), float(eleven_points.mean()), truths))
-    return scores
+
+def voc_scores(pictures: Sequence[Picture], classes: int) -> list[ClassScore]:
+    return rank_detections(pictures, classes).class_scores()
 
 
 def mean_score(values: Sequence[float | None]) -> float | None:

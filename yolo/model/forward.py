@@ -26,6 +26,7 @@ from yolo.darknet.layers import (
 )
 from yolo.darknet.network import Network
 from yolo.model.activations import ACTIVATIONS
+from yolo.pipeline import seeds
 
 Parameters = Mapping[str, Any]  # Arrays, tensors or variables, keyed as in Network.array_shapes.
 
@@ -34,9 +35,11 @@ Parameters = Mapping[str, Any]  # Arrays, tensors or variables, keyed as in Netw
 class Training:
     """What a training pass needs beyond the weights, and the batch statistics that it leaves behind."""
 
-    seed: tf.Tensor  # int64 [2]
+    seed: tf.Tensor  # As `seeds.for_each_picture` takes it.
     xla: bool = False
-    max_connected_gradient: float | None = None  # Darknet clips what arrives at a connected layer's output.
+    dtype: tf.DType = tf.float32  # Of the hidden layers' outputs. Weights, statistics and logits are float32.
+    synced_pictures: int = 0  # If given, batch norm is over all replicas, which have this many pictures together.
+    max_connected_gradient: tf.Tensor | None = None  # Darknet clips what arrives at a connected layer's output.
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
 
 
@@ -52,10 +55,14 @@ def forward(
     outputs = {IMAGE: images}
     for layer in network.layers:
         with tf.name_scope(layer.name):
-            output = _apply(layer, [outputs[index] for index in layer.inputs], parameters, training)
+            inputs = [outputs[index] for index in layer.inputs]
+            if training:
+                dtype = tf.float32 if layer.index in logits or isinstance(layer, Head) else training.dtype
+                inputs = [tf.cast(source, dtype) for source in inputs]
+            output = _apply(layer, inputs, parameters, training)
             if isinstance(layer, Activated) and layer.index not in logits:
                 output = ACTIVATIONS[layer.activation](output)
-            if isinstance(layer, Connected) and training and training.max_connected_gradient:
+            if isinstance(layer, Connected) and training and training.max_connected_gradient is not None:
                 output = _clip_gradient(output, training.max_connected_gradient)
         outputs[layer.index] = output
     return [outputs[head.index] for head in network.heads]
@@ -63,19 +70,23 @@ def forward(
 
 def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, training: Training | None) -> tf.Tensor:
     x = inputs[0]
+
+    def own(role: str, owner: str = layer.name) -> tf.Tensor:
+        return tf.cast(parameters[f"{owner}/{role}"], x.dtype)
+
     match layer:
         case Convolution():
-            x = _convolve(layer, x, parameters[f"{layer.owner}/kernel"])
+            x = _convolve(layer, x, own("kernel", layer.owner))
             return _normalise(x, layer.owner, parameters, training)
         case Connected():
             flat = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [-1, layer.input_count])
-            x = tf.matmul(flat, parameters[f"{layer.name}/matrix"], transpose_b=True)
+            x = tf.matmul(flat, own("matrix"), transpose_b=True)
             return _normalise(tf.reshape(x, [-1, *layer.shape]), layer.name, parameters, training)
         case BatchNorm():
-            gain = parameters.get(f"{layer.name}/gain")
-            return _normalise(x if gain is None else x * gain, layer.name, parameters, training)
+            x = x * own("gain") if f"{layer.name}/gain" in parameters else x
+            return _normalise(x, layer.name, parameters, training)
         case Local():
-            return _local(layer, x, parameters[f"{layer.name}/kernels"], parameters[f"{layer.name}/bias"])
+            return _local(layer, x, own("kernels"), own("bias"))
         case AveragePool():
             return tf.reduce_mean(x, axis=[1, 2], keepdims=True)
         case Gate():
@@ -102,8 +113,8 @@ def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, traini
         case Upsample():
             return tf.raw_ops.ResizeNearestNeighbor(images=x, size=layer.shape[:2])
         case Dropout() if training:
-            seed = tf.random.experimental.stateless_fold_in(training.seed, layer.index)
-            return tf.nn.experimental.stateless_dropout(x, layer.probability, seed)
+            draws = seeds.for_each_picture(training.seed, layer.index, tf.shape(x)[0], layer.shape)
+            return x * tf.cast(draws >= layer.probability, x.dtype) / (1 - layer.probability)
         case Dropout() | Head():
             return x
     raise NotImplementedError(type(layer).__name__)
@@ -113,15 +124,32 @@ def _normalise(x: tf.Tensor, owner: str, parameters: Parameters, training: Train
     """Batch norm on the batch's own statistics, or only the bias where there is none or it is folded in."""
     bias, scale = parameters[f"{owner}/bias"], parameters.get(f"{owner}/scale")
     if scale is None or training is None:
-        return tf.nn.bias_add(x, bias)
-    x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
-    )
+        return tf.nn.bias_add(x, tf.cast(bias, x.dtype))
+    if training.synced_pictures:
+        x, mean, variance = _normalise_over_replicas(x, scale, bias, training.synced_pictures)
+    else:
+        x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+            x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
+        )
     training.statistics |= {f"{owner}/mean": mean, f"{owner}/variance": variance}
     return x
 
 
-def _clip_gradient(x: tf.Tensor, limit: float) -> tf.Tensor:
+def _normalise_over_replicas(x: tf.Tensor, scale: Any, bias: Any, pictures: int) -> tuple[tf.Tensor, ...]:
+    """What FusedBatchNormV3 would return for all replicas' pictures together."""
+    wide = tf.cast(x, tf.float32)
+    # In float64, one exchange is enough: the variance survives being added to the square of the mean.
+    mean, variance = (tf.cast(moment, tf.float64) for moment in tf.nn.moments(wide, [0, 1, 2]))
+    weighted = tf.stack([mean, variance + mean * mean]) * (x.shape[0] / pictures)
+    mean, square = tf.unstack(tf.distribute.get_replica_context().all_reduce("SUM", weighted))
+    mean, variance = tf.cast(mean, tf.float32), tf.cast(square - mean * mean, tf.float32)
+    normalised = (wide - mean) * (scale * tf.math.rsqrt(variance + BATCH_NORM_EPSILON)) + bias
+    count = pictures * x.shape[1] * x.shape[2]
+    return tf.cast(normalised, x.dtype), mean, variance * (count / max(count - 1, 1))
+
+
+def _clip_gradient(x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+    limit = tf.cast(limit, x.dtype)
     return tf.custom_gradient(lambda x: (tf.identity(x), lambda gradient: tf.clip_by_value(gradient, -limit, limit)))(x)
 
 
@@ -178,7 +206,7 @@ def _pool(layer: Pool, x: tf.Tensor) -> tf.Tensor:
             )
         )
         return total / count
-    x, padding = _pad(x, layer, layer.padding // 2, tf.float32.min)
+    x, padding = _pad(x, layer, layer.padding // 2, float(x.dtype.min))
     return tf.nn.max_pool2d(x, layer.size, layer.stride, padding)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from yolo.config.settings import AugmentSettings
 from yolo.pipeline import colour, mosaic, placement, seeds, sizes
 from yolo.pipeline.decoding import reduced_size
+from yolo.pipeline.rows import Rows
 from yolo.pipeline.source import DiskSource
 from yolo.runtime import cpu_count
 
@@ -26,7 +27,7 @@ class Boxes(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchPlan:
-    batch_size: int
+    rows: Rows  # B counts these.
     sizes_wh: Sequence[tuple[int, int]]  # The input's, as from `sizes.size_choices`.
     letterbox: bool
     augment: AugmentSettings
@@ -42,7 +43,8 @@ def training_batches(
 
     def make_sized(step: tf.Tensor, elements: Any, input_wh: tuple[int, int]) -> tuple[tf.Tensor, Any]:
         images, boxes = _augment(source, plan, input_wh, step, elements)
-        return images, encode(boxes, input_wh)
+        with tf.name_scope("targets"):
+            return images, encode(boxes, input_wh)
 
     @tf.autograph.experimental.do_not_convert
     def make_batch(step: tf.Tensor, elements: Any) -> tuple[tf.Tensor, Any]:
@@ -53,8 +55,7 @@ def training_batches(
         choice = sizes.draw_choice(len(plan.sizes_wh), plan.seed, step, plan.steps)
         return tf.switch_case(tf.gather([distinct.index(size) for size in plan.sizes_wh], choice), branches)
 
-    elements = source.stream(plan.seed, first_step * plan.batch_size).batch(plan.batch_size, drop_remainder=True)
-    numbered = elements.take(plan.steps - first_step).enumerate(first_step)
+    numbered = source.stream(plan.seed, first_step, plan.rows).take(plan.steps - first_step).enumerate(first_step)
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
@@ -66,28 +67,37 @@ def training_batches(
 def _augment(
     source: DiskSource, plan: BatchPlan, input_wh: tuple[int, int], step: tf.Tensor, elements: Any
 ) -> tuple[tf.Tensor, Boxes]:
-    augment, batch_size = plan.augment, plan.batch_size
+    augment, (whole, own) = plan.augment, plan.rows
 
     def draw(purpose: int, count: int) -> tf.Tensor:
-        return seeds.uniform(plan.seed, purpose, step, [batch_size, count])
+        return seeds.uniform(plan.seed, purpose, step, [whole, count])[own.start : own.stop]
 
-    labelled = source.load(*elements)
-    reductions, sizes_wh = reduced_size(labelled.sizes_wh, source.input_wh)
-    is_closing = step >= round(plan.steps * (1 - augment.closing))
-    draws = draw(seeds.PLACEMENT, placement.DRAWS), draw(seeds.JITTER, placement.JITTER_DRAWS)
-    placed = placement.draw_placement(*draws, sizes_wh, input_wh, plan.letterbox, augment, is_closing)
-    cuts_xy = mosaic.draw_cuts(draw(seeds.MOSAIC, mosaic.DRAWS), input_wh, tf.where(is_closing, 0.0, augment.mosaic))
-    matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing, plan.colour_by_ratio)
+    # The scopes name the stages in a profile.
+    with tf.name_scope("parse"):
+        labelled = source.load(*elements)
+    with tf.name_scope("draw"):
+        reductions, sizes_wh = reduced_size(labelled.sizes_wh, source.input_wh)
+        is_closing = step >= round(plan.steps * (1 - augment.closing))
+        draws = draw(seeds.PLACEMENT, placement.DRAWS), draw(seeds.JITTER, placement.JITTER_DRAWS)
+        placed = placement.draw_placement(*draws, sizes_wh, input_wh, plan.letterbox, augment, is_closing)
+        mosaic_share = tf.where(is_closing, 0.0, augment.mosaic)
+        cuts_xy = mosaic.draw_cuts(draw(seeds.MOSAIC, mosaic.DRAWS), input_wh, mosaic_share)
+        matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing, plan.colour_by_ratio)
 
     def place(picture: tuple[tf.Tensor, ...]) -> tf.Tensor:
         key, reduction, window_xywh, target_xywh, mirrored = picture
-        return placement.place_pixels(source.window(key, reduction, window_xywh), target_xywh, mirrored, input_wh)
+        with tf.name_scope("decode"):
+            window = source.window(key, reduction, window_xywh)
+        return placement.place_pixels(window, target_xywh, mirrored, input_wh)
 
     # One picture at a time, so that each is still in the processor's cache for its next op.
-    rows = tf.map_fn(place, (labelled.keys, reductions, *placed), fn_output_signature=tf.uint8, parallel_iterations=1)
-    rows = mosaic.mix_pixels(tf.ensure_shape(rows, [batch_size, None, None]), cuts_xy)
-    images = colour.apply_colour(tf.reshape(rows, [batch_size, input_wh[1], input_wh[0], 3]), matrices)
-
-    boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
-    kept, pictures, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
-    return images, Boxes(pictures, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))
+    pictures = labelled.keys, reductions, *placed
+    rows = tf.map_fn(place, pictures, fn_output_signature=tf.uint8, parallel_iterations=1, name="resize")
+    with tf.name_scope("mosaic"):
+        rows = mosaic.mix_pixels(tf.ensure_shape(rows, [len(own), None, None]), cuts_xy)
+    with tf.name_scope("colour"):
+        images = colour.apply_colour(tf.reshape(rows, [len(own), input_wh[1], input_wh[0], 3]), matrices)
+    with tf.name_scope("targets"):
+        boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
+        kept, owners, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
+        return images, Boxes(owners, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))

@@ -12,14 +12,14 @@ MIN_VISIBLE_SHARE = 0.2
 MIN_SIDE_PIXELS = 2.0
 
 
-def _group_size(batch_size: int) -> int:
+def group_size(batch_size: int) -> int:
     return 4 if batch_size % 4 == 0 else batch_size
 
 
 def draw_cuts(draws: tf.Tensor, input_wh: tuple[int, int], share: tf.Tensor) -> tf.Tensor:
     """Each output's cut point, int32 [B, 2], from draws [B, DRAWS] in -1..1. About `share` of them are mosaics."""
     # A picture must not meet itself, or an object would be labelled as two.
-    axes = [_group_size(draws.shape[0]) >= pictures for pictures in (2, 4)]
+    axes = [group_size(draws.shape[0]) >= pictures for pictures in (2, 4)]
     is_cut = (draws[:, :1] < 2 * share - 1) & axes
     return tf.cast(tf.where(is_cut, 0.5 + 0.3 * draws[:, 1:], 1.0) * input_wh, tf.int32)
 
@@ -28,7 +28,7 @@ def draw_cuts(draws: tf.Tensor, input_wh: tuple[int, int], share: tf.Tensor) -> 
 def mix_pixels(rows: tf.Tensor, cuts_xy: tf.Tensor) -> tf.Tensor:
     """Takes and returns uint8 [B, H, 3 * W]."""
     batch_size, height, row_length = rows.shape
-    size = _group_size(batch_size)
+    size = group_size(batch_size)
     sources = tf.unstack(tf.reshape(rows, [-1, size, height, row_length]), axis=1)
     outputs = []
     for member, cuts in enumerate(tf.unstack(tf.reshape(cuts_xy, [-1, size, 2, 1, 1]), axis=1)):
@@ -47,7 +47,7 @@ def mix_boxes(
         For each box that remains: its number among the K, its output picture, and the clipped box.
     """
     batch_size = cuts_xy.shape[0]
-    size, numbers = _group_size(batch_size), np.arange(batch_size, dtype=np.int32)[:, None]
+    size, numbers = group_size(batch_size), np.arange(batch_size, dtype=np.int32)[:, None]
     outputs = tf.gather(numbers - numbers % size + (numbers - np.arange(4, dtype=np.int32)) % size, pictures)  # [K, 4]
     cuts = tf.gather(tf.cast(cuts_xy, tf.float32), outputs)  # [K, 4, 2]
     is_far = [[False, False], [True, False], [False, True], [True, True]]

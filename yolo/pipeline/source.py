@@ -1,7 +1,8 @@
 """The records of a split in training order, from the disk or from memory. Both ways give the same pixels.
 
 Each epoch shuffles the blocks, groups them into windows, and shuffles each window. The disk is read in long runs,
-and the stream can begin at any sample without replaying the ones before.
+and the stream can begin at any sample without replaying the ones before. A window is shuffled in lanes, each of which
+feeds certain rows of the batch, so a host reads only the blocks behind its own rows.
 """
 
 from collections.abc import Sequence
@@ -15,8 +16,10 @@ from yolo.datasets.records import Record, Split
 from yolo.datasets.tfrecord import BOX_KEYS, FIRST_LABEL
 from yolo.pipeline import seeds
 from yolo.pipeline.decoding import decode_window, reduced_size
+from yolo.pipeline.rows import Rows
 
 WINDOW_BLOCKS = 64
+LANE_BLOCKS = 8
 PARALLEL_READS = 8
 CROWD = -1  # The label of a box around many objects that are not labelled one by one.
 
@@ -89,27 +92,34 @@ class DiskSource:
         self._block_starts = tf.cumsum(self._counts, exclusive=True)
         self._table = _Table.of_records(split.records) if isinstance(split, ForeignSplit) else None
 
-    def stream(self, seed: int, first_sample: int) -> tf.data.Dataset:
-        """An endless stream of pictures' numbers and records, which `load` takes in batches."""
-        blocks = len(self._counts)
+    def stream(self, seed: int, first_step: int, rows: Rows) -> tf.data.Dataset:
+        """An endless stream of these rows of each batch: their pictures' numbers and records, as `load` takes them."""
+        blocks, first_sample = len(self._counts), first_step * rows.batch_size
         windows = -(-blocks // WINDOW_BLOCKS)
+        lanes = rows.lanes(min(blocks, WINDOW_BLOCKS) // LANE_BLOCKS)
 
-        def block_order(epoch: tf.Tensor | int) -> tf.Tensor:
-            return _permutation(blocks, seeds.derive(seed, seeds.BLOCK_ORDER, epoch))
+        def block_order(epoch: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+            """The blocks, and where in the run each begins."""
+            order = _permutation(blocks, seeds.derive(seed, seeds.BLOCK_ORDER, epoch))
+            return order, epoch * self._images + tf.cumsum(tf.gather(self._counts, order), exclusive=True)
 
         def epoch_windows(epoch: tf.Tensor) -> tf.data.Dataset:
             return tf.data.Dataset.from_tensor_slices(block_order(epoch)).batch(WINDOW_BLOCKS)
 
-        def read_shuffled(number: tf.Tensor, window: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            numbers = tf.cast(_ranges(self._block_starts, self._counts, window).values, tf.int32)
-            order = _permutation(tf.size(numbers), seeds.derive(seed, seeds.WINDOW_ORDER, number))
-            return tf.gather(numbers, order), tf.gather(self._keys(window, numbers), order)
+        def choose(number: tf.Tensor, window: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            numbers = tf.cast(_ranges(self._block_starts, self._counts, window[0]).values, tf.int32)
+            positions = window[1][0] + tf.range(tf.size(numbers, tf.int64))
+            row = positions % rows.batch_size
+            order = _shuffle_in_lanes(tf.gather(lanes, row), seeds.derive(seed, seeds.WINDOW_ORDER, number))
+            is_own = (positions >= first_sample) & (row >= rows.numbers.start) & (row < rows.numbers.stop)
+            return tf.gather(numbers, order)[is_own]
 
-        epoch, position = divmod(first_sample, self._images)
-        starts = np.cumsum([0, *tf.gather(self._counts, block_order(epoch)).numpy()])[:-1:WINDOW_BLOCKS]
-        window = int(np.searchsorted(starts, position, side="right")) - 1
+        epoch = first_sample // self._images
+        window = int(np.searchsorted(block_order(epoch)[1].numpy()[::WINDOW_BLOCKS], first_sample, side="right")) - 1
         numbered = tf.data.Dataset.range(epoch, 2**62).flat_map(epoch_windows).enumerate(epoch * windows)
-        return numbered.skip(window).map(read_shuffled).prefetch(1).unbatch().skip(position - starts[window])
+        chosen = numbered.skip(window).map(choose).filter(lambda numbers: tf.size(numbers) > 0)
+        samples = chosen.map(lambda numbers: (numbers, self._keys(numbers))).prefetch(1).unbatch()
+        return samples.batch(len(rows.numbers), drop_remainder=True)
 
     def load(self, numbers: tf.Tensor, records: tf.Tensor) -> Labelled:
         if self._table is None:
@@ -121,7 +131,7 @@ class DiskSource:
         """uint8 [h, w, 3]: part of a picture, where the window is in pixels of its reduced size."""
         return decode_window(key, reduction, window_xywh)
 
-    def _keys(self, blocks: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    def _keys(self, numbers: tf.Tensor) -> tf.Tensor:
         def read_block(block: tf.Tensor) -> tf.Tensor:
             variant = tf.raw_ops.TFRecordDatasetV2(
                 filenames=tf.gather(self._paths, self._shards[block][None]),
@@ -132,8 +142,13 @@ class DiskSource:
             rest_of_shard = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
             return rest_of_shard.batch(self._counts[block]).take(1).get_single_element()
 
+        numbers = tf.cast(numbers, tf.int64)
+        homes = tf.searchsorted(self._block_starts, numbers, side="right") - 1
+        blocks, places = tf.unique(homes)
+        counts = tf.gather(self._counts, blocks)
         records = tf.data.Dataset.from_tensor_slices(blocks).map(read_block, PARALLEL_READS).unbatch()
-        return records.batch(tf.reduce_sum(tf.gather(self._counts, blocks))).get_single_element()
+        wanted = tf.gather(tf.cumsum(counts, exclusive=True), places) + numbers - tf.gather(self._block_starts, homes)
+        return tf.gather(records.batch(tf.reduce_sum(counts)).get_single_element(), wanted)
 
 
 class MemorySource(DiskSource):
@@ -162,7 +177,7 @@ class MemorySource(DiskSource):
         x, y, width, height = tf.unstack(window_xywh)
         return tf.slice(pixels, [y, x, 0], [height, width, 3])
 
-    def _keys(self, blocks: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+    def _keys(self, numbers: tf.Tensor) -> tf.Tensor:
         return numbers
 
 
@@ -182,6 +197,13 @@ def _collect(records: tf.data.Dataset, count: int) -> tuple[tf.Tensor, ...]:
 def _ranges(starts: tf.Tensor, counts: tf.Tensor, rows: tf.Tensor) -> tf.RaggedTensor:
     first = tf.gather(starts, rows)
     return tf.ragged.range(first, first + tf.gather(counts, rows))
+
+
+def _shuffle_in_lanes(lanes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Which of n records each of n positions takes, where a lane's positions share one stretch of the records."""
+    shuffled = _permutation(tf.size(lanes), seed)
+    by_lane = tf.gather(shuffled, tf.argsort(tf.gather(tf.sort(lanes), shuffled), stable=True))
+    return tf.gather(by_lane, tf.math.invert_permutation(tf.argsort(lanes, stable=True)))
 
 
 def _permutation(count: tf.Tensor | int, seed: tf.Tensor) -> tf.Tensor:

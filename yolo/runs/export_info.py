@@ -1,12 +1,12 @@
 """model.json: what a program needs to know to use the files of an export folder."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from yolo.errors import YoloError
 from yolo.files import read_json
+from yolo.storage import Location
 
 INFO_FILE = "model.json"
 
@@ -22,7 +22,7 @@ class ExportInfo(BaseModel):
     files: dict[str, dict[str, Any]]  # By name: its tensors, and what its check found.
 
 
-def read_export_info(folder: Path) -> ExportInfo:
+def read_export_info(folder: Location) -> ExportInfo:
     path = folder / INFO_FILE
     try:
         return ExportInfo.model_validate(read_json(path, "the model.json that freeze writes beside a model"))

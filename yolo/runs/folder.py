@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from yolo.errors import YoloError
-from yolo.files import PARTIAL_SUFFIX, read_json, read_text, write_text
+from yolo.files import PARTIAL_SUFFIX, move, read_json, read_text, write_json, write_text
+from yolo.storage import Location
 
 FORMAT_VERSION = 1
 CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)(\.meta|\.index|\.data-\d+-of-\d+)?")
@@ -23,45 +23,58 @@ class RunInfo(BaseModel):
     records_sha256: str  # Of the training split.
     weights_sha256: str | None  # Of the file that it started from.
     picks_best: bool  # Whether the validation scores may choose a model. If not, the best is the last.
+    pinned_steps: list[int] = []  # Those that --keep_every_hours keeps for good.
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    path: Location
 
     @property
-    def info_file(self) -> Path:
+    def info_file(self) -> Location:
         return self.path / "run.json"
 
     @property
-    def cfg(self) -> Path:
+    def cfg(self) -> Location:
         return self.path / "model.cfg"
 
     @property
-    def labels(self) -> Path:
+    def labels(self) -> Location:
         return self.path / "labels.txt"
 
     @property
-    def settings(self) -> Path:
+    def settings(self) -> Location:
         return self.path / "settings.flags"
 
     @property
-    def metrics_file(self) -> Path:
+    def metrics_file(self) -> Location:
         return self.path / "metrics.jsonl"
 
     @property
-    def backup(self) -> Path:
+    def findings(self) -> Location:
+        return self.path / "findings.json"
+
+    @property
+    def report(self) -> Location:
+        return self.path / "report.html"
+
+    @property
+    def damaged(self) -> Location:
+        return self.backup / "damaged"
+
+    @property
+    def backup(self) -> Location:
         return self.path / "backup"
 
     @property
-    def binaries(self) -> Path:
+    def binaries(self) -> Location:
         return self.path / "binaries"
 
-    def checkpoint(self, step: int) -> Path:
+    def checkpoint(self, step: int) -> Location:
         """The prefix of a step's Saver files."""
         return self.backup / f"model.ckpt-{step}"
 
-    def weights(self, step: int) -> Path:
+    def weights(self, step: int) -> Location:
         return self.binaries / f"model-{step}.weights"
 
     def info(self) -> RunInfo:
@@ -97,28 +110,52 @@ class RunFolder:
         scores = {row["step"]: row["ap50"] for row in rows if row["ap50"] is not None}
         return max(steps, key=lambda step: (scores.get(step, -1), step))
 
+    def files_of(self, step: int) -> list[Location]:
+        """A save's files, in an order of removal that never leaves an index without its data."""
+        files = [*self.backup.glob(f"*.ckpt-{step}.*"), *self.binaries.glob(self.weights(step).name)]
+        return sorted(files, key=lambda file: (file.suffix != ".weights", file.suffix != ".index"))
+
     def rotate(self, keep: int) -> None:
-        """Points Saver's `checkpoint` file at the last save, and removes all but the best and the latest `keep`."""
+        """Points Saver's `checkpoint` file at the last save. Only the latest `keep`, the best and the pinned stay."""
         steps = self.checkpoint_steps()
-        kept = sorted({self.best_step(steps), *steps[-keep:]})
+        kept = sorted({self.best_step(steps), *steps[-keep:], *set(self.info().pinned_steps).intersection(steps)})
         lines = [f'model_checkpoint_path: "{self.checkpoint(steps[-1]).name}"\n']
         lines += [f'all_model_checkpoint_paths: "{self.checkpoint(step).name}"\n' for step in kept]
         write_text(self.backup / "checkpoint", "".join(lines))
         for step in set(steps) - set(kept):
-            for file in [*sorted(self.backup.glob(f"model.ckpt-{step}.*"), key=_not_index), self.weights(step)]:
+            for file in self.files_of(step):
                 file.unlink(missing_ok=True)
 
-    def sweep(self) -> None:
-        """Removes what a save that was killed halfway left behind."""
-        for folder in (self.backup, self.binaries):
-            for file in [*folder.glob("model.ckpt-*.tempstate*"), *folder.glob(f".*{PARTIAL_SUFFIX}")]:
-                file.unlink()
+    def pin(self, step: int) -> None:
+        info = self.info()
+        info.pinned_steps.append(step)
+        write_json(self.info_file, info.model_dump())
+
+    def sweep(self, last_step: int) -> list[int]:
+        """Clears the way for a run that carries on from `last_step`.
+
+        What a killed save or rotation left behind is removed. Later saves that may once have been whole are moved
+        to `damaged`, and their steps are returned.
+        """
+        for folder in (self.path, self.backup, self.binaries):
+            for file in [*folder.glob("*.ckpt-*.tempstate*"), *folder.glob(f".*{PARTIAL_SUFFIX}")]:
+                if file.is_file() and not file.name.startswith(".lock"):
+                    file.unlink()
+        pointer, whole = self.backup / "checkpoint", self.checkpoint_steps()
+        listed = set(map(int, re.findall(rb"ckpt-(\d+)", pointer.read_bytes()))) if pointer.exists() else set()
+        damaged = []
+        for step in sorted({*self.saved_steps(), *_steps(self.backup.glob("*.ckpt-*.*"))}):
+            if step > last_step and (step in whole or step <= max(listed, default=step)):
+                damaged.append(step)
+                self.damaged.mkdir(parents=True, exist_ok=True)
+                for file in self.files_of(step):
+                    move(file, self.damaged / file.name)
+            elif step > last_step or not (step in whole or step in listed or self.weights(step).exists()):
+                for file in self.files_of(step):
+                    file.unlink()
+        return damaged
 
 
-def _not_index(file: Path) -> bool:
-    return file.suffix != ".index"
-
-
-def _steps(files: Iterable[Path]) -> list[int]:
+def _steps(files: Iterable[Location]) -> list[int]:
     numbers = (file.stem.partition("-")[2] for file in files)
-    return sorted(int(number) for number in numbers if number.isdecimal())
+    return sorted({int(number) for number in numbers if number.isdecimal()})

@@ -13,6 +13,7 @@ from yolo.files import PathArg, find_config, require_file
 from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
 from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
 from yolo.runtime import start_tensorflow
+from yolo.storage import Location, RemotePath, as_location
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +22,14 @@ class DarknetModel(NamedTuple):
     network: Network
     arrays: Arrays
     names: list[str]
-    path: Path  # Of the weights.
+    path: Location  # Of the weights.
     run: RunFolder | None = None
 
 
 class FrozenModel(NamedTuple):
     info: ExportInfo
     names: list[str]
-    path: Path
+    path: Location
 
 
 def locate_from_settings(settings: ModelSettings) -> DarknetModel | FrozenModel:
@@ -38,14 +39,14 @@ def locate_from_settings(settings: ModelSettings) -> DarknetModel | FrozenModel:
 
 
 def locate_model(
-    model: PathArg,
+    model: PathArg | RemotePath,
     weights: PathArg | None = None,
     labels: PathArg | None = None,
     image_size: tuple[int, int] | None = None,
     checkpoint: str | int = "best",
 ) -> DarknetModel | FrozenModel:
     """Reads and checks a model's files. The arguments are those of `yolo.load`."""
-    path = Path(model)
+    path = as_location(model)
     if path.is_dir() and (path / INFO_FILE).is_file() and not RunFolder(path).info_file.exists():
         path /= "model.cfg" if "model.cfg" in read_export_info(path).files else "model.pb"
     if checkpoint != "best" and not path.is_dir():
@@ -75,7 +76,7 @@ def locate_model(
     return located
 
 
-def _find_cfg(path: Path) -> Path:
+def _find_cfg(path: Location) -> Location:
     try:
         return find_config(path, ".cfg")
     except YoloError:
@@ -84,7 +85,7 @@ def _find_cfg(path: Path) -> Path:
         raise YoloError(f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or a model.pb.") from None
 
 
-def _read_names(path: Path, classes: int) -> list[str]:
+def _read_names(path: Location, classes: int) -> list[str]:
     names = read_names(path)
     if len(names) != classes:
         raise YoloError(
@@ -93,12 +94,12 @@ def _read_names(path: Path, classes: int) -> list[str]:
     return names
 
 
-def _from_frozen_graph(path: Path) -> FrozenModel:
+def _from_frozen_graph(path: Location) -> FrozenModel:
     info = read_export_info(require_file(path, "a model.pb made by freeze").parent)
     return FrozenModel(info, info.classes, path)
 
 
-def _from_cfg(cfg: Path, weights: Path | None) -> DarknetModel:
+def _from_cfg(cfg: Location, weights: Location | None) -> DarknetModel:
     network = read_network(cfg)
     if weights is None:
         weights = cfg.with_suffix(".weights")
@@ -111,7 +112,7 @@ def _from_cfg(cfg: Path, weights: Path | None) -> DarknetModel:
     return DarknetModel(network, arrays, names, weights)
 
 
-def _from_saved(path: Path, choice: str) -> DarknetModel:
+def _from_saved(path: Location, choice: str) -> DarknetModel:
     """A run folder, or one of its checkpoints, or a .weights file."""
     run = RunFolder(path if path.is_dir() else path.absolute().parent.parent)
     if path.suffix == ".weights":

@@ -4,7 +4,7 @@ The averaged weights have the plain names (layer_3/kernel), and are what the .me
 only training needs is under `training/`.
 """
 
-import os
+import errno
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,11 +14,15 @@ import tensorflow as tf
 
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
-from yolo.files import write_bytes
 from yolo.model.forward import fold_batch_norm
 from yolo.model.graph import add_named_graph
+from yolo.storage import Location
 
 STEP_NAME = "global_step"
+
+
+class DamagedCheckpointError(YoloError):
+    pass
 
 
 def build_meta_graph(network: Network) -> bytes:
@@ -36,8 +40,8 @@ def build_meta_graph(network: Network) -> bytes:
         return saver.export_meta_graph(clear_devices=True).SerializeToString()
 
 
-def write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray], meta_graph: bytes) -> None:
-    write_bytes(prefix.with_name(f"{prefix.name}.meta"), meta_graph)
+def write_checkpoint(prefix: Location, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes the data, and then the index."""
     names = sorted(arrays)
     try:
         with tf.device("CPU:0"):
@@ -45,18 +49,21 @@ def write_checkpoint(prefix: Path, arrays: Mapping[str, np.ndarray], meta_graph:
             tf.raw_ops.SaveV2(
                 prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors
             )
-    except tf.errors.OpError:
-        raise YoloError(f"{prefix}: the checkpoint could not be written. Free some space, then run again.") from None
+    except tf.errors.OpError as error:
+        raise OSError(errno.EIO, error.message.rpartition("; ")[2].partition(" [Op:")[0], str(prefix)) from None
 
 
-def read_checkpoint(prefix: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
+def read_checkpoint(prefix: Location, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+    """The arrays with these names, or all. Each is compared with its checksum."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = prefix.parent
-        if set("*?[").intersection(str(folder)):  # TensorFlow would take the path for a pattern.
+        if isinstance(folder, Path) and set("*?[").intersection(str(folder)):  # TensorFlow would see a pattern.
+            Path(scratch, "backup").symlink_to(folder.resolve())
             folder = Path(scratch, "backup")
-            folder.symlink_to(prefix.parent.resolve())
         try:
-            reader = tf.compat.v1.train.NewCheckpointReader(os.fspath(folder / prefix.name))
-            return {name: reader.get_tensor(name) for name in names}
+            reader = tf.compat.v1.train.NewCheckpointReader(bytes(folder / prefix.name))
+            return {name: np.asarray(reader.get_tensor(name)) for name in names or reader.get_variable_to_shape_map()}
+        except (tf.errors.UnavailableError, tf.errors.PermissionDeniedError) as error:
+            raise OSError(errno.EIO, error.message, str(prefix)) from None
         except (tf.errors.OpError, IndexError, ValueError):
-            raise YoloError(f"{prefix}: this checkpoint is damaged. Remove its files to use an earlier one.") from None
+            raise DamagedCheckpointError(f"{prefix}: this checkpoint is damaged. Choose another step.") from None

@@ -25,11 +25,12 @@ def describe_plan(plan: Plan) -> str:
         for layers, until in plan.stops
     ]
     parts = f" in {settings.subdivisions} parts" if (settings.subdivisions or 1) > 1 else ""
+    origin = settings.restore or settings.weights or "scratch"
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",
         "classes": f"{network.classes}: {', '.join(classes[:10])}{', ...' * (network.classes > 10)}",
         "validation": scoring + ("" if plan.picks_best else "; the last model counts as the best"),
-        "network": f"{network.path.name}, {network.floats:,} weights, from {settings.weights or 'scratch'}",
+        "network": f"{network.path.name}, {network.floats:,} weights, from {origin}",
         "weights": settings.weights and plan.initial.describe(),
         "frozen": "; ".join(frozen),
         "input": f"{settings.image_size}, {'letterboxed' if network.letterbox else 'stretched'}",
@@ -74,4 +75,5 @@ def describe_result(run: RunFolder, old_scores: Scores | None) -> str:
         means = [format_score(mean_score(list(column.values()))) for column in columns.values()]
         lines.append(table([["AP50", *columns], *rows, ["mean", *means]]))
     model = shlex.quote(str(run.path))
+    lines += [f"The report is {run.report}."] * run.report.exists()
     return "\n".join([*lines, f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={model}"])

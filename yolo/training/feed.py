@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.network import Network
@@ -12,6 +14,7 @@ from yolo.model.darknet_loss.total import darknet_loss
 from yolo.model.modern_loss import count_positives, modern_loss
 from yolo.model.targets import HeadTargets, Truths, encode_targets, encode_truths
 from yolo.pipeline.batches import BatchPlan, Boxes, training_batches
+from yolo.pipeline.rows import Rows
 from yolo.pipeline.sizes import size_choices
 from yolo.pipeline.source import CROWD, DiskSource, MemorySource
 from yolo.training.plan import Plan
@@ -19,16 +22,28 @@ from yolo.training.plan import Plan
 
 class Assigned(NamedTuple):
     heads: tuple[HeadTargets, ...]
-    positives: tf.Tensor  # float32 [B]: the whole batch's count for every picture, so that any share has it.
     crowds: Truths
 
 
 Targets = Assigned | Truths  # The modern loss assigns slots in the pipeline; Darknet's do it by the predictions.
 
 
-def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
-    """Pairs of images, uint8 [B, H, W, 3], and their Targets."""
-    network, batch_size = plan.network, plan.batch_size
+def device_batches(plan: Plan, first_step: int, shares: Sequence[range]) -> tf.data.Dataset:
+    """For each step, one element for each of these shares of the batch. A shorter share ends in padding."""
+    rows = Rows.covering(plan.batch_size, range(shares[0].start, shares[-1].stop))
+    batches = planned_batches(plan, first_step, rows)
+    if list(shares) != [rows.numbers]:
+        longest = max(map(len, shares))
+        picks = np.array([np.resize(share, longest) for share in shares]) - rows.numbers.start
+        batches = batches.map(lambda *batch: tf.nest.map_structure(partial(tf.gather, indices=picks), batch)).unbatch()
+    # Of a stream that can end, tf.distribute asks all hosts at each step whether it has.
+    return batches.repeat()
+
+
+def planned_batches(plan: Plan, first_step: int = 0, rows: Rows | None = None) -> tf.data.Dataset:
+    """Pairs of images, uint8 [B, H, W, 3], and their Targets, for all rows or for these."""
+    rows = rows or Rows.covering(plan.batch_size)
+    network, batch_size = plan.network, len(rows.numbers)
 
     def encode(found: Boxes, input_wh: tuple[int, int]) -> Targets:
         if plan.has_darknet_loss:
@@ -37,18 +52,16 @@ def planned_batches(plan: Plan, first_step: int = 0) -> tf.data.Dataset:
             *(tf.dynamic_partition(part, tf.cast(found.labels == CROWD, tf.int32), 2) for part in found), strict=True
         )
         heads = encode_targets(network.with_size(input_wh), batch_size, *objects)
-        # The floor keeps a batch that is nearly all background from shouting down the others.
-        positives = tf.fill([batch_size], tf.maximum(count_positives(heads), batch_size))
-        return Assigned(heads, positives, encode_truths(batch_size, *crowds))
+        return Assigned(heads, encode_truths(batch_size, *crowds))
 
-    return augmented_batches(plan, encode, first_step)
+    return augmented_batches(plan, encode, first_step, rows)
 
 
 def augmented_batches(
-    plan: Plan, encode: Callable[[Boxes, tuple[int, int]], Any], first_step: int = 0
+    plan: Plan, encode: Callable[[Boxes, tuple[int, int]], Any], first_step: int, rows: Rows
 ) -> tf.data.Dataset:
     """Pairs of images and what `encode` makes of their size and their boxes, which have the model's labels."""
-    network, batch_size, settings = plan.network, plan.batch_size, plan.settings
+    network, settings = plan.network, plan.settings
     labels = {name: label for label, name in enumerate(plan.start.classes)}
     model_labels = [CROWD, *(labels[name] for name in plan.train.classes)]
 
@@ -60,9 +73,7 @@ def augmented_batches(
     )
     sizes = size_choices(network.size_wh, settings.augment.multiscale or 1, unit)
     is_darknet = settings.recipe == "darknet"
-    batch_plan = BatchPlan(
-        batch_size, sizes, network.letterbox, settings.augment, settings.seed, plan.steps, is_darknet
-    )
+    batch_plan = BatchPlan(rows, sizes, network.letterbox, settings.augment, settings.seed, plan.steps, is_darknet)
     with tf.device("CPU:0"):
         source = (MemorySource if plan.cache_train else DiskSource)(plan.train, sizes[-1])
         return training_batches(source, batch_plan, relabel, first_step)
@@ -82,10 +93,24 @@ def _stride(network: Network, columns: int) -> int:
     return 2 ** round(math.log2(network.image.width / columns))
 
 
-def batch_loss(
-    network: Network, logits: Sequence[tf.Tensor], targets: Targets, batch_size: int, step: tf.Tensor, seed: tf.Tensor
-) -> tf.Tensor:
-    """These pictures' share of the loss of a batch of `batch_size`. The step is counted from 0."""
+def loss_divisor(targets: Targets, batch_size: int) -> tf.Tensor:
+    """What the whole batch's loss is divided by. Call it on each replica, with that replica's targets."""
     if isinstance(targets, Truths):
-        return darknet_loss(network, logits, targets, (step + 1) * batch_size, seed) / batch_size
-    return modern_loss(network, logits, targets.heads, targets.positives[0], targets.crowds)
+        return tf.constant(batch_size, tf.float32)
+    positives = tf.distribute.get_replica_context().all_reduce("SUM", count_positives(targets.heads))
+    # The floor keeps a batch that is nearly all background from shouting down the others.
+    return tf.maximum(positives, batch_size)
+
+
+def batch_loss(
+    network: Network,
+    logits: Sequence[tf.Tensor],
+    targets: Targets,
+    divisor: tf.Tensor,
+    images_seen: tf.Tensor,
+    seed: tf.Tensor,
+) -> tf.Tensor:
+    """These pictures' share of the batch's loss."""
+    if isinstance(targets, Truths):
+        return darknet_loss(network, logits, targets, images_seen, seed) / divisor
+    return modern_loss(network, logits, targets.heads, divisor, targets.crowds)

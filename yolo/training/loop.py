@@ -1,173 +1,181 @@
-"""The training loop: when to step, validate, save and stop."""
+"""The training loop: when to step, validate, save and stop. Every host runs it, and only the chief writes."""
 
 import logging
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
-from yolo.console import progress
-from yolo.darknet.weights import write_weights
+from yolo.console import progress as progress_bar
 from yolo.errors import YoloError
-from yolo.inference.evaluation import format_score
 from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
-from yolo.runs.saver import build_meta_graph, read_checkpoint, write_checkpoint
-from yolo.training.devices import make_strategy
-from yolo.training.feed import naming_bad_records, planned_batches
+from yolo.runs.saver import STEP_NAME
+from yolo.training import guards, hosts
+from yolo.training.devices import Devices
+from yolo.training.feed import device_batches, naming_bad_records
+from yolo.training.journal import Journal, describe_row, metrics_row
 from yolo.training.plan import Plan
-from yolo.training.step import Learner
+from yolo.training.profile import Profiler
+from yolo.training.progress import Interval, Progress
+from yolo.training.saves import Saves
+from yolo.training.step import Learner, State, initial_state
 from yolo.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
-SAVE_EVERY_SECONDS = 600
 LOSS_EVERY_STEPS = 10  # Reading the loss makes the host wait for a GPU.
-SHOWN_CLASSES = 8
-_SECONDS_NAME = "training/seconds"
-
-
-@dataclass
-class _Interval:
-    """The steps since the last line of metrics."""
-
-    seconds: float = 0.0
-    input_seconds: float = 0.0
-    losses: list[float] = field(default_factory=list)
+PROBED_IMAGES = 64  # Of the training split, at the end of a run that has no validation.
 
 
 class Loop:
-    def __init__(self, plan: Plan, run: RunFolder) -> None:
-        self._plan, self._run = plan, run
-        settings = plan.settings
-        self._strategy, on_gpu = make_strategy(settings.cpu_devices, plan.batch_size)
-        xla = on_gpu if settings.xla is None else settings.xla
-        devices = self._strategy.num_replicas_in_sync
-        logger.info(f"  {'devices':<14}{devices} {'GPU' if on_gpu else 'CPU'}{', with XLA' * xla}")
-        self._learner = Learner(plan, self._strategy, xla)
-        self._meta_graph = build_meta_graph(plan.network)
-        self._validator = plan.val and Validator(
-            plan.network, plan.initial.arrays, plan.start.classes, plan.val, plan.cache_val
-        )
-        self.step, self._seconds = 0, 0.0
-        self._restore()
-        self._metrics = [row for row in run.metrics() if row["step"] <= self.step]
-        run.write_metrics(self._metrics)
-        self._saved_at = time.monotonic()
+    def __init__(self, plan: Plan, run: RunFolder, devices: Devices, saves: Saves | None) -> None:
+        self._plan, self._run, self._devices, self._saves = plan, run, devices, saves
+        self._state, progress = saves.begin() if saves else (initial_state(plan, plan.initial.arrays), Progress())
+        step = int(self._state[STEP_NAME])
+        rows = [row for row in run.metrics() if row["step"] <= step] if saves else []
+        # The hosts need share no disk: the chief tells them where the run stands.
+        self.step, self._progress, self._rows = hosts.gather(devices.cluster, (step, progress, rows))[0]
+        if self._rows and self._rows[-1]["step"] == self.step:
+            self._progress.interval = Interval()
+        self._has_warned = False
+
+    @property
+    def has_stalled(self) -> bool:
+        return guards.has_stalled(self._rows, self._plan.settings.patience)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.has_stalled or (self.step == self._plan.steps and not self._progress.interval.steps)
 
     def run(self, should_stop: Callable[[], bool]) -> None:
-        """Trains to the last step, or until `should_stop`. Either way, the step reached is saved."""
+        """Trains until it is finished, or until `should_stop` on any host. Either way, the step reached is saved."""
         try:
             with naming_bad_records(self._plan):
+                self._prepare()
                 self._train(should_stop)
-        except tf.errors.ResourceExhaustedError:
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise guards.out_of_memory(self._plan, self._run) from None
+        except OSError as error:
+            steps = self._run.checkpoint_steps()
             raise YoloError(
-                "out of memory. Raise --subdivisions, or lower --batch_size or --image_size, in a new --run_dir."
+                f"{error.filename or self._run.path}: {error.strerror}. If the disk is full, free some space or lower "
+                f"--keep. The same command then resumes from step {max(steps, default=0):,}."
             ) from None
 
-    def _train(self, should_stop: Callable[[], bool]) -> None:
+    def _prepare(self) -> None:
+        plan, devices = self._plan, self._devices
+        if self._saves:
+            self._saves.require_room(self.step)
+        if not devices.on_gpu:
+            at_once = sum(len(rows) // plan.parts(len(rows)) for rows in devices.own_shares(plan.batch_size))
+            guards.require_memory(plan, self._run, at_once, devices.dtype.size)
+        if self.step:
+            logger.info(f"Resuming from step {self.step:,}.")
+        self._learner = Learner(plan, devices, self._state)
+        self._state = {}
+        self._journal = Journal(plan, self._run, self.step, self._rows) if self._saves else None
+        self._validator = self._make_validator() if plan.val else None
+
+    def _make_validator(self) -> Validator:
         plan = self._plan
-        dataset = self._batches()
-        batches, batch_spec = iter(dataset), dataset.element_spec
-        interval, unread = _Interval(), []
-        with progress(None, plan.steps, "training", "step", self.step) as bar:
-            while self.step < plan.steps:
+        split, images = (plan.val, plan.val.images) if plan.val else (plan.train, min(plan.train.images, PROBED_IMAGES))
+        return Validator(
+            plan.network, plan.initial.arrays, plan.start.classes, split, images, self._devices, plan.cache_val
+        )
+
+    def _train(self, should_stop: Callable[[], bool]) -> None:
+        plan, devices, progress = self._plan, self._devices, self._progress
+        # A stop may have cut this step's validation short.
+        if plan.validates(self.step) and progress.interval.steps and not self._validate(should_stop):
+            return
+        if self.is_finished:
+            return
+        local = device_batches(plan, self.step, devices.own_shares(plan.batch_size))
+        dataset = devices.strategy.distribute_datasets_from_function(lambda _: local)
+        batches, batch_spec, unread = iter(dataset), dataset.element_spec, []
+        profiler = Profiler(plan, self._run, self.step, devices) if plan.settings.profile and self._saves else None
+        with progress_bar(None, plan.steps, "training", "step", self.step) as bar:
+            while not self.is_finished:
+                if profiler:
+                    profiler.before_step(self.step + 1)
                 started = time.perf_counter()
                 batch = next(batches)
-                interval.input_seconds += time.perf_counter() - started
+                waited = time.perf_counter() - started
                 self.step += 1
                 unread.append(self._learner.step(self.step, batch, batch_spec))
 
-                is_last, is_stopping = self.step == plan.steps, should_stop()
-                validates = is_last or self.step % plan.validate_every_steps == 0
-                is_overdue = time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS
-                saves = is_last or is_stopping or is_overdue or self.step % plan.save_every_steps == 0
-                if validates or saves or len(unread) == LOSS_EVERY_STEPS:
-                    interval.losses += map(float, unread)
-                    self._require_finite(math.isfinite(sum(interval.losses[-len(unread) :])))
-                    unread.clear()
-                elapsed = time.perf_counter() - started
-                interval.seconds += elapsed
-                self._seconds += elapsed
-                if interval.losses and not unread:
-                    speed = len(interval.losses) * plan.batch_size / interval.seconds
-                    bar.set_postfix_str(f"{speed:.0f} images/s, loss {interval.losses[-1]:.2f}", refresh=False)
+                is_stopping, validates = hosts.anyone(devices.cluster, should_stop()), plan.validates(self.step)
+                saves = is_stopping or self.step == plan.steps or self.step % plan.save_every_steps == 0
+                saves |= bool(self._saves and self._saves.is_overdue(time.perf_counter() - started))
+                if validates or saves or self.step % LOSS_EVERY_STEPS == 0:
+                    loss = self._read_losses(unread)
+                    speed = progress.interval.steps * plan.batch_size / (progress.interval.seconds or math.inf)
+                    bar.set_postfix_str(f"{speed:.0f} images/s, loss {loss:.2f}", refresh=False)
+                progress.add_time(time.perf_counter() - started, waited)
                 bar.update()
+                if profiler:
+                    profiler.after_step(self.step)
 
                 if validates:
-                    saves |= self._validate(interval)
-                    interval = _Interval()
+                    is_stopping = is_stopping or not self._validate(should_stop)
+                    saves |= is_stopping or self.has_stalled or (plan.picks_best and self._is_best())
                 if saves:
                     self._save()
                 if is_stopping:
                     return
 
-    def _batches(self) -> tf.distribute.DistributedDataset:
-        dataset, replicas = planned_batches(self._plan, self.step), self._strategy.num_replicas_in_sync
-        if replicas > 1:
-            dataset = dataset.rebatch(self._plan.batch_size // replicas, drop_remainder=True)
-        return self._strategy.distribute_datasets_from_function(lambda _: dataset)
-
-    def _restore(self) -> None:
-        if steps := self._run.checkpoint_steps():
-            arrays = read_checkpoint(self._run.checkpoint(steps[-1]), [*self._learner.variables(), _SECONDS_NAME])
-            self._learner.restore(arrays)
-            self.step, self._seconds = steps[-1], float(arrays[_SECONDS_NAME])
-            logger.info(f"Resuming from step {self.step:,}.")
+    def _read_losses(self, unread: list[tf.Tensor]) -> float:
+        """Empties the list of the latest steps' losses, and returns their mean."""
+        losses = list(map(float, unread))
+        unread.clear()
+        self._require_finite(math.isfinite(mean := sum(losses) / len(losses)))
+        for step, loss in enumerate(losses, self.step - len(losses) + 1):
+            self._progress.add_loss(step, self._plan.steps, loss)
+        if self._journal:
+            self._journal.add_loss(self.step, mean)
+        return mean
 
     def _require_finite(self, is_finite: bool) -> None:
         if not is_finite:
-            raise YoloError(
-                f"{self._run.path}: training diverged by step {self.step:,}; the earlier saves are intact. "
-                f"Start a new --run_dir with a --learning_rate below {self._plan.settings.learning_rate:g}."
-            )
+            raise guards.diverged(self._plan, self._run, self.step, self._devices.dtype == tf.float16)
 
-    def _snapshot(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        variables = self._learner.variables()
-        arrays = {name: variables[name].numpy() for name in names}
+    def _snapshot(self, names: Iterable[str]) -> State:
+        arrays = {name: np.asarray(self._learner.variables[name].numpy()) for name in names}
         self._require_finite(all(np.isfinite(array).all() for array in arrays.values()))
         return arrays
 
-    def _validate(self, interval: _Interval) -> bool:
-        """Logs a line of metrics, and returns whether this step is the best so far."""
-        plan, steps = self._plan, len(interval.losses)
-        per_class = {}
-        if self._validator:
-            self._validator.load(self._snapshot(plan.network.array_shapes()))
-            per_class = self._validator.score()
-        row: dict[str, Any] = {
-            "step": self.step,
-            "epoch": round(self.step * plan.batch_size / plan.train.images, 3),
-            "seconds": round(self._seconds, 2),
-            "loss": round(sum(interval.losses) / steps, 5),
-            "ap50": mean_score(list(per_class.values())),
-            "images_per_second": round(steps * plan.batch_size / interval.seconds, 1),
-            "input_wait": round(interval.input_seconds / interval.seconds, 4),
-            "ap50_per_class": per_class,
-        }
-        self._metrics.append(row)
-        self._run.write_metrics(self._metrics)
+    def _is_best(self) -> bool:
+        scores = [row["ap50"] or 0 for row in self._rows]
+        return scores[-1] == max(scores)
 
-        left = tqdm.format_interval((plan.steps - self.step) * interval.seconds / steps)
-        line = f"step {self.step:>{len(str(plan.steps))}}/{plan.steps}  loss {row['loss']:.3f}"
-        line += f"  {row['images_per_second']:.0f} images/s  {left} left"
-        if row["ap50"] is not None:
-            scored = [(name, score) for name, score in per_class.items() if score is not None]
-            is_long = len(scored) > SHOWN_CLASSES
-            shown = sorted(scored, key=lambda item: item[1])[:SHOWN_CLASSES] if is_long else scored
-            classes = ", ".join(f"{name} {format_score(score)}" for name, score in shown)
-            line += f"  AP50 {format_score(row['ap50'])} ({'lowest: ' * is_long}{classes})"
-        logger.info(line)
-        return plan.picks_best and self._run.best_step([row["step"] for row in self._metrics]) == self.step
+    def _validate(self, should_stop: Callable[[], bool]) -> bool:
+        """Adds a line of metrics, unless a stop cuts it short."""
+        plan, is_last = self._plan, self.step == self._plan.steps
+        validator, pictures, scores = self._validator or (self._make_validator() if is_last else None), None, {}
+        if validator:
+            validator.load(self._snapshot(plan.network.array_shapes()))
+            if (pictures := validator.detect(should_stop)) is None:
+                return False
+            scores = validator.score(pictures)
+        self._rows.append(metrics_row(plan, self.step, self._progress, scores if plan.val else {}))
+        self._progress.interval = Interval()
+        logger.info(describe_row(plan, self._rows[-1]))
+        if validator and pictures:
+            if self._journal and (self._is_best() or not plan.picks_best):
+                self._journal.add_findings(self.step, validator.split, pictures)
+            if is_last or (2 * self.step >= plan.steps and not self._has_warned):
+                ap50 = mean_score(list(scores.values()))
+                if warning := guards.nothing_detected(self._progress.curve(), pictures, ap50, validator.split.name):
+                    logger.warning(warning)
+                    self._has_warned = True
+        if self._journal:
+            self._journal.add_row(self._rows, self._progress)
+        return True
 
     def _save(self) -> None:
-        plan, run, arrays = self._plan, self._run, self._snapshot(self._learner.variables())
-        write_weights(run.weights(self.step), plan.network, arrays, images_seen=self.step * plan.batch_size)
-        write_checkpoint(run.checkpoint(self.step), arrays | {_SECONDS_NAME: np.array(self._seconds)}, self._meta_graph)
-        run.rotate(plan.settings.keep)
-        self._saved_at = time.monotonic()
+        if self._saves and self._journal:
+            self._saves.save(self._snapshot(self._learner.variables), self._progress)
+            self._journal.flush()

@@ -61,10 +61,13 @@ class Plan:
     def frozen_layers(self, step: int) -> int:
         return max((layers for layers, until in self.stops if step < until), default=0)
 
-    def parts_per_device(self, devices: int) -> int:
-        """So that no part is larger than one subdivision of the whole batch."""
-        share = self.batch_size // devices
-        return max(share, 1) // math.gcd(max(share, 1), self.batch_size // (self.settings.subdivisions or 1))
+    def parts(self, pictures: int) -> int:
+        """The fewest equal parts of a device's pictures that are no larger than a subdivision of the whole batch."""
+        largest = self.batch_size // (self.settings.subdivisions or 1)
+        return next(count for count in range(1, pictures + 1) if pictures % count == 0 and pictures <= count * largest)
+
+    def validates(self, step: int) -> bool:
+        return step == self.steps or step % self.validate_every_steps == 0
 
 
 def plan_run(settings: TrainSettings) -> Plan:
@@ -116,7 +119,7 @@ def plan_run(settings: TrainSettings) -> Plan:
 def _fit_network(network: Network, settings: TrainSettings, survey: Survey) -> tuple[Network, bool]:
     """The network with its input size and anchors, and whether those were fitted to the data."""
     shipped = shipped_configs().get(network.path.name)
-    follows_data = bool(shipped and shipped.name.startswith("yolotf-") and network.path.samefile(shipped))
+    follows_data = bool(shipped and shipped.name.startswith("yolotf-") and network.path.resolve() == shipped.resolve())
     network = network.with_size(settings.image_size or (choose_input_size(survey) if follows_data else network.size_wh))
     if not network.anchor_heads or settings.anchors == "keep":
         return network, False
@@ -130,6 +133,8 @@ def _check(plan: Plan) -> None:
     network, settings = plan.network, plan.settings
     if plan.batch_size % (settings.subdivisions or 1):
         raise YoloError(f"--subdivisions={settings.subdivisions}: it should divide the batch of {plan.batch_size}.")
+    if settings.patience and not plan.picks_best:
+        raise YoloError("--patience goes by the validation scores, and this run has none to go by. Give --val_split.")
     if network.has_fixed_size and (settings.augment.multiscale or 1) > 1:
         raise YoloError(f"{network.path}: its weights fit only one size of input. Leave --augment.multiscale out.")
     for head in network.heads if plan.has_darknet_loss else []:
@@ -150,7 +155,7 @@ def _check(plan: Plan) -> None:
 
 def _absolute_paths(settings: TrainSettings) -> dict[str, Path]:
     """So that settings.flags works from any folder. The name of a shipped cfg stays a name."""
-    paths = {name: getattr(settings, name) for name in ("data", "run_dir", "weights", "weights_labels")}
+    paths = {name: getattr(settings, name) for name in ("data", "run_dir", "weights", "weights_labels", "restore")}
     paths["model"] = settings.model if settings.model.is_file() else None
     return {name: path.absolute() for name, path in paths.items() if isinstance(path, Path)}
 

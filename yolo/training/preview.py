@@ -2,7 +2,6 @@
 
 import logging
 import math
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -10,6 +9,8 @@ from PIL import Image
 from yolo.files import open_atomic
 from yolo.inference.drawing import draw_boxes
 from yolo.pipeline.batches import Boxes
+from yolo.pipeline.rows import Rows
+from yolo.storage import Location
 from yolo.training.feed import augmented_batches, naming_bad_records
 from yolo.training.plan import Plan
 
@@ -20,11 +21,15 @@ MIN_SIDE = 384  # Smaller inputs are enlarged, to leave room for the names.
 GAP = 6
 
 
-def save_previews(plan: Plan, folder: Path, count: int) -> None:
+def save_previews(plan: Plan, folder: Location, count: int) -> None:
     """Writes the run's first batches as batch-1.jpg and so on."""
     folder.mkdir(parents=True, exist_ok=True)
     with naming_bad_records(plan):
-        batches = augmented_batches(plan, lambda boxes, _: boxes).take(count).as_numpy_iterator()
+        batches = (
+            augmented_batches(plan, lambda boxes, _: boxes, 0, Rows.covering(plan.batch_size))
+            .take(count)
+            .as_numpy_iterator()
+        )
         for step, (images, boxes) in enumerate(batches, 1):
             with open_atomic(folder / f"batch-{step}.jpg") as file:
                 _sheet(images[:MAX_PICTURES], boxes, plan.start.classes).save(file, "JPEG", quality=90)

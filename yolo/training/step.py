@@ -11,49 +11,47 @@ from yolo.darknet.network import Network
 from yolo.model.forward import Training, fold_batch_norm, forward
 from yolo.pipeline import seeds
 from yolo.runs.saver import STEP_NAME
-from yolo.training.feed import Targets, batch_loss
+from yolo.training.devices import Devices
+from yolo.training.feed import Targets, batch_loss, loss_divisor
 from yolo.training.optimizers import Update, choose_updates
 from yolo.training.plan import Plan
 
 Shares = tuple[tf.Tensor, dict[str, tf.Tensor]]  # Of the loss, and of each gradient and batch statistic. They add up.
+State = dict[str, np.ndarray]  # The variables, by their names in a checkpoint.
+
+SCALE_NAME = "training/loss_scale_bits"  # Under float16, the loss is multiplied by 2 to the whole part of this.
+FIRST_SCALE_BITS, MAX_SCALE_BITS = 10.0, 24.0
+STEPS_PER_SCALE_BIT = 1024
+
+
+def _updates(plan: Plan) -> dict[str, Update]:
+    return choose_updates(plan.network, plan.recipe, plan.frozen_layers(plan.steps))
+
+
+def initial_state(plan: Plan, weights: Mapping[str, np.ndarray]) -> State:
+    state: State = {STEP_NAME: np.array(0, np.int64), SCALE_NAME: np.array(FIRST_SCALE_BITS, np.float32), **weights}
+    for name, update in _updates(plan).items():
+        state[f"training/raw/{name}"] = weights[name]
+        state |= {f"training/{slot}/{name}": np.zeros(weights[name].shape, np.float32) for slot in update.rule.slots}
+    return state
 
 
 class Learner:
-    """Holds the raw weights, their average and the optimiser's state, on all devices."""
+    """Holds the raw weights, their average and the optimiser's state, on all devices. The chief's `state` counts."""
 
-    def __init__(self, plan: Plan, strategy: tf.distribute.Strategy, xla: bool) -> None:
-        self._plan, self._strategy, self._xla = plan, strategy, xla
-        self._updates = choose_updates(plan.network, plan.recipe, plan.frozen_layers(plan.steps))
-        initial = plan.initial.arrays
-        with strategy.scope():
-            self._step = tf.Variable(0, dtype=tf.int64)
-            self._average = {name: tf.Variable(array) for name, array in initial.items()}
-            self._raw = {name: tf.Variable(initial[name]) for name in self._updates}
-            self._slots = {
-                name: [tf.Variable(tf.zeros(initial[name].shape)) for _ in update.rule.slots]
-                for name, update in self._updates.items()
-            }
+    def __init__(self, plan: Plan, devices: Devices, state: State) -> None:
+        self._plan, self._devices, self._updates = plan, devices, _updates(plan)
+        with devices.strategy.scope():
+            self.variables = {name: tf.Variable(state[name]) for name in sorted(state)}
+        self._raw = {name: self.variables[f"training/raw/{name}"] for name in self._updates}
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
-
-    def variables(self) -> dict[str, tf.Variable]:
-        """Everything that a checkpoint holds, by its name there."""
-        named = {STEP_NAME: self._step, **self._average}
-        for name, update in self._updates.items():
-            named[f"training/raw/{name}"] = self._raw[name]
-            slots = zip(update.rule.slots, self._slots[name], strict=True)
-            named |= {f"training/{slot}/{name}": state for slot, state in slots}
-        return named
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for name, variable in self.variables().items():
-            variable.assign(arrays[name])
 
     def step(self, number: int, batch: tuple[Any, Targets], batch_spec: tuple[Any, Any]) -> tf.Tensor:
         """Takes step `number`, counted from 1, on a distributed batch, and returns its loss.
 
         It is traced once for each input size and count of frozen layers, whatever the length of the target lists.
         """
-        _, height, width, _ = self._strategy.experimental_local_results(batch[0])[0].shape
+        _, height, width, _ = self._devices.strategy.experimental_local_results(batch[0])[0].shape
         size_wh, frozen = key = (width, height), self._plan.frozen_layers(number)
         if key not in self.traces:
             step = partial(self._take_step, self._plan.network.with_size(size_wh), frozen)
@@ -61,72 +59,121 @@ class Learner:
         return self.traces[key](*batch, tf.constant(self._plan.recipe.pace(number), tf.float32))
 
     def _take_step(self, network: Network, frozen: int, images: Any, targets: Targets, pace: tf.Tensor) -> tf.Tensor:
-        strategy, plan = self._strategy, self._plan
-        compute: Callable[..., Shares] = partial(self._compute, network, frozen)
-        if self._xla:
+        strategy, shares = self._devices.strategy, self._devices.own_shares(self._plan.batch_size)
+        rows = strategy.experimental_distribute_values_from_function(
+            lambda replica: shares[replica.replica_id_in_sync_group % len(shares)]
+        )
+        on_replica = tf.autograph.experimental.do_not_convert(partial(self._on_replica, network, frozen))
+        loss, parts = strategy.run(on_replica, (images, targets, rows))
+        with tf.name_scope("combine"):
+            pairs = [(part, self.variables[name]) for name, part in parts.items()]
+            totals = dict(zip(parts, strategy.extended.batch_reduce_to("SUM", pairs), strict=True))
+            loss = strategy.reduce("SUM", loss, axis=None)
+        with tf.name_scope("update"):
+            self._update(totals, pace)
+        return loss
+
+    def _on_replica(self, network: Network, frozen: int, images: tf.Tensor, targets: Targets, rows: range) -> Shares:
+        plan, devices = self._plan, self._devices
+        batch = _cut((images, targets), 0, len(rows))
+        divisor, step = loss_divisor(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
+        scale = 2 ** tf.floor(self.variables[SCALE_NAME]) if devices.dtype == tf.float16 else None
+        parts = plan.parts(len(rows))
+        compute: Callable[..., Shares] = partial(self._compute, network, frozen, parts)
+        if devices.xla:
             compute = tf.function(compute, jit_compile=True, autograph=False)
 
-        def on_replica(images: tf.Tensor, targets: Targets) -> Shares:
-            replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
-            step = self._step.read_value()
-            parts = plan.parts_per_device(strategy.num_replicas_in_sync)
+        def compute_part(first: tf.Tensor | int, part: tuple[tf.Tensor, Targets]) -> Shares:
+            sample = step * plan.batch_size + rows.start + tf.cast(first, tf.int64)
+            return compute(*part, divisor, scale, step, seeds.derive(plan.settings.seed, seeds.DROPOUT, sample))
 
-            def compute_part(number: tf.Tensor | int, part: tuple[tf.Tensor, Targets]) -> Shares:
-                counter = (step * strategy.num_replicas_in_sync + replica) * parts + tf.cast(number, tf.int64)
-                seed = seeds.derive(plan.settings.seed, seeds.DROPOUT, counter)
-                return compute(*part, step, seed)
-
-            return _sum_over_parts(compute_part, (images, targets), parts)
-
-        loss, shares = strategy.run(tf.autograph.experimental.do_not_convert(on_replica), (images, targets))
-        pairs = [(share, self._average[name]) for name, share in shares.items()]
-        totals = dict(zip(shares, strategy.extended.batch_reduce_to("SUM", pairs), strict=True))
-
-        step, (rate, weights_pull, statistics_pull) = tf.cast(self._step + 1, tf.float32), tf.unstack(pace)
-        clip = None
-        if limit := plan.recipe.max_gradient_norm:
-            gradients = [strategy.experimental_local_results(totals[name])[0] for name in totals if name in self._raw]
-            clip = limit / tf.maximum(tf.linalg.global_norm(gradients), limit)
-        for name, total in totals.items():
-            if name in self._raw:
-                state = (self._raw[name], total, self._slots[name], self._updates[name])
-                strategy.extended.update(self._average[name], _train_array, (*state, clip, rate, step, weights_pull))
-            else:
-                strategy.extended.update(self._average[name], _follow, (total, statistics_pull))
-        self._step.assign_add(1)
-        return strategy.reduce("SUM", loss, axis=None)
+        return _sum_over_parts(compute_part, batch, parts, unroll=devices.sync_batch_norm)
 
     def _compute(
-        self, network: Network, frozen: int, images: tf.Tensor, targets: Targets, step: tf.Tensor, seed: tf.Tensor
+        self,
+        network: Network,
+        frozen: int,
+        parts: int,
+        images: tf.Tensor,
+        targets: Targets,
+        divisor: tf.Tensor,
+        scale: tf.Tensor | None,
+        step: tf.Tensor,
+        seed: tf.Tensor,
     ) -> Shares:
-        plan, replicas = self._plan, self._strategy.num_replicas_in_sync
-        limit = plan.recipe.max_connected_delta
-        training = Training(seed, self._xla, max_connected_gradient=limit and limit / plan.batch_size)
+        plan, devices = self._plan, self._devices
+        training = Training(seed, devices.xla, devices.dtype, devices.sync_batch_norm * plan.batch_size // parts)
+        if limit := plan.recipe.max_connected_delta:
+            training.max_connected_gradient = limit / plan.batch_size * (1.0 if scale is None else scale)
         # Frozen layers run as in inference, on their stored statistics.
-        constants = {name: tf.stop_gradient(array) for name, array in fold_batch_norm(network, self._average, frozen)}
+        constants = {name: tf.stop_gradient(array) for name, array in fold_batch_norm(network, self.variables, frozen)}
         frozen_names = network.array_shapes(frozen)
         trained = {name: variable for name, variable in self._raw.items() if name not in frozen_names}
         images = tf.cast(tf.ensure_shape(images, [None, *network.image]), tf.float32) * (1 / 255)
         with tf.GradientTape() as tape:
             logits = forward(network, constants | trained, images, training)
-            loss = batch_loss(network, logits, targets, plan.batch_size, step, seed)
-        gradients = tape.gradient(loss, trained, unconnected_gradients="zero")
-        parts = replicas * plan.parts_per_device(replicas)
-        return loss, gradients | {name: value / parts for name, value in training.statistics.items()}
+            with tf.name_scope("loss"):
+                loss = batch_loss(network, logits, targets, divisor, (step + 1) * plan.batch_size, seed)
+        gradients = tape.gradient(loss, trained, scale, unconnected_gradients="zero")
+        if scale is not None:
+            gradients = {name: gradient / scale for name, gradient in gradients.items()}
+        weight = images.shape[0] / plan.batch_size
+        return loss, gradients | {name: value * weight for name, value in training.statistics.items()}
+
+    def _update(self, totals: dict[str, Any], pace: tf.Tensor) -> None:
+        strategy, limit = self._devices.strategy, self._plan.recipe.max_gradient_norm
+        step = tf.cast(self.variables[STEP_NAME] + 1, tf.float32)
+        rate, weights_pull, statistics_pull = tf.unstack(pace)
+        gradients = [strategy.experimental_local_results(totals[name])[0] for name in totals if name in self._raw]
+        norm = tf.linalg.global_norm(gradients)  # It is pruned where nothing needs it.
+        clip = limit / tf.maximum(norm, limit) if limit else None
+
+        def apply() -> None:
+            for name, total in totals.items():
+                if name in self._raw:
+                    update = self._updates[name]
+                    slots = [self.variables[f"training/{slot}/{name}"] for slot in update.rule.slots]
+                    arguments = self._raw[name], total, slots, update, clip, rate, step, weights_pull
+                    strategy.extended.update(self.variables[name], _train_array, arguments)
+                else:
+                    strategy.extended.update(self.variables[name], _follow, (total, statistics_pull))
+
+        if self._devices.dtype == tf.float16:
+            bits = self.variables[SCALE_NAME]
+            # An overflow skips the step and halves the scale. At a scale of 1 it is divergence, and is let through.
+            applies = tf.math.is_finite(norm) | (bits < 1)
+            tf.cond(applies, apply, lambda: None)
+            bits.assign(
+                tf.where(applies, tf.minimum(bits + 1 / STEPS_PER_SCALE_BIT, MAX_SCALE_BITS), tf.floor(bits) - 1)
+            )
+        else:
+            apply()
+        self.variables[STEP_NAME].assign_add(1)
 
 
-def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: int) -> Shares:
+def _cut(batch: Any, first: tf.Tensor | int, size: int) -> Any:
+    def cut(whole: tf.Tensor) -> tf.Tensor:
+        return (
+            whole if whole.shape[0] == size else tf.ensure_shape(whole[first : first + size], [size, *whole.shape[1:]])
+        )
+
+    return tf.nest.map_structure(cut, batch)
+
+
+def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: int, unroll: bool) -> Shares:
     """Runs the parts of a batch one after another, so that only one has its activations in memory."""
-    if parts == 1:
-        return compute(0, batch)
     size = batch[0].shape[0] // parts
+    if parts == 1 or unroll:  # Replicas cannot meet inside a loop of the graph.
+        sums = compute(0, _cut(batch, 0, size))
+        for first in range(size, parts * size, size):
+            with tf.control_dependencies(tf.nest.flatten(sums)):
+                part = _cut(batch, first, size)
+            sums = tf.nest.map_structure(tf.add, sums, compute(first, part))
+        return sums
 
     @tf.function(autograph=False)
     def compute_part(number: tf.Tensor) -> Shares:
-        def cut(whole: tf.Tensor) -> tf.Tensor:
-            return tf.ensure_shape(whole[number * size : (number + 1) * size], [size, *whole.shape[1:]])
-
-        return compute(number, tf.nest.map_structure(cut, batch))
+        return compute(number * size, _cut(batch, number * size, size))
 
     traced = compute_part.get_concrete_function(tf.TensorSpec([], tf.int32))
     zeros = tf.nest.map_structure(lambda output: tf.zeros(output.shape), traced.structured_outputs)

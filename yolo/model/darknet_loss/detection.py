@@ -7,6 +7,7 @@ from yolo.darknet.training_keys import LossKeys
 from yolo.model.darknet_loss.matching import centres_and_sizes, iou, keep_first, locate, overwrite
 from yolo.model.heads import decode_v1_boxes, split_v1
 from yolo.model.targets import Truths, outside_crowds
+from yolo.pipeline import seeds
 
 MIN_SIDE = 0.001
 RANDOM_IMAGES = 64_000  # How long random=1 picks predictors by chance.
@@ -29,7 +30,11 @@ def detection_delta(
 
     true_boxes, own_boxes = tf.reshape(truths.boxes, [-1, 1, 4]), tf.gather(boxes, cells)
     overlaps = iou(own_boxes, true_boxes)  # [truths, predictors]
-    chosen = _choose_predictors(keys, own_boxes, true_boxes, overlaps, images_seen, seed)
+    chosen = _choose_predictors(keys, own_boxes, true_boxes, overlaps)
+    if keys.random:
+        draws = seeds.for_each_picture(seed, head.index, tf.shape(output)[0], [head.side**2])
+        drawn = tf.cast(tf.gather(tf.reshape(draws, [-1]), cells) * head.boxes_per_cell, tf.int32)
+        chosen = tf.where(images_seen < RANDOM_IMAGES, drawn, chosen)
     is_chosen = tf.one_hot(chosen, head.boxes_per_cell)
 
     own_confidences = tf.gather(confidences, cells)
@@ -49,9 +54,7 @@ def detection_delta(
     return tf.concat([tf.reshape(block, [tf.shape(output)[0], -1]) for block in blocks], axis=1)
 
 
-def _choose_predictors(
-    keys: LossKeys, boxes: tf.Tensor, truths: tf.Tensor, overlaps: tf.Tensor, images_seen: tf.Tensor, seed: tf.Tensor
-) -> tf.Tensor:
+def _choose_predictors(keys: LossKeys, boxes: tf.Tensor, truths: tf.Tensor, overlaps: tf.Tensor) -> tf.Tensor:
     """[K]: which of its cell's boxes [K, predictors, 4] answers for each of the truths [K, 1, 4]."""
     predictors = boxes.shape[1]
     distances = tf.reduce_sum(tf.square(tf.concat(centres_and_sizes(boxes - truths), axis=2)), axis=2)
@@ -59,7 +62,4 @@ def _choose_predictors(
     chosen = tf.argmax(merits, axis=1, output_type=tf.int32)
     if keys.forced and predictors > 1:
         chosen = tf.cast(tf.reduce_prod(centres_and_sizes(truths[:, 0])[1], axis=1) < 0.1, tf.int32)
-    if keys.random:
-        drawn = tf.random.stateless_uniform(tf.shape(chosen), seed, 0, predictors, tf.int32)
-        chosen = tf.where(images_seen < RANDOM_IMAGES, drawn, chosen)
     return chosen

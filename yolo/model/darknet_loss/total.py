@@ -41,7 +41,7 @@ def darknet_loss(
         logits: From a training pass of `forward`.
         truths: For the same pictures.
         images_seen: By the run so far, these included. The older heads have a warm-up.
-        seed: int64 [2].
+        seed: As `seeds.for_each_picture` takes it.
     """
     terms = []
     for head, output in zip(network.heads, logits, strict=True):

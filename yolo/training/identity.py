@@ -1,0 +1,108 @@
+"""What makes two commands the same run, and the files by which a run folder remembers it."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+
+from yolo.config.flags import flag_values, format_flagfile, parse_flags
+from yolo.config.settings import TrainSettings
+from yolo.darknet.network import read_network
+from yolo.datasets.names import write_names
+from yolo.errors import YoloError
+from yolo.files import write_json, write_text
+from yolo.runs.folder import RunFolder, RunInfo
+from yolo.training.plan import Plan
+from yolo.training.start import Start
+
+logger = logging.getLogger(__name__)
+
+_PATHS = {"data", "run_dir", "model", "weights", "weights_labels"}  # These are compared by their content.
+# How a run is carried out and recorded, which may change when it resumes.
+_HOST_SETTINGS = {"cache", "profile", "gpus", "gpu_memory_fraction", "cpu_devices"}
+_FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdivisions", "patience"}
+_FREE_SETTINGS |= {
+    "keep",
+    "keep_every_hours",
+    "meta_once",
+    "save_variables",
+    "save_every_steps",
+    "validate_every_steps",
+}
+
+
+def start_or_resume(plan: Plan, run: RunFolder) -> None:
+    """Writes the run's description, unless the folder holds another run."""
+    info = RunInfo(
+        records_sha256=_digest_records(plan), weights_sha256=_digest_start(plan.start), picks_best=plan.picks_best
+    )
+    if not run.info_file.exists():
+        for path in (run.cfg, run.labels, run.settings, run.metrics_file, run.report, run.backup, run.binaries):
+            if path.exists():
+                raise YoloError(f"{path}: a new run would overwrite this. Choose another --run_dir.")
+    elif run.saved_steps():
+        _require_same_run(plan, run, info)
+        info.pinned_steps = run.info().pinned_steps
+    write_json(run.info_file, info.model_dump())
+    write_text(run.cfg, plan.network.to_cfg())
+    write_names(run.labels, plan.start.classes)
+    write_text(run.settings, format_flagfile(plan.settings))
+    for folder in (run.backup, run.binaries):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def shared_facts(plan: Plan) -> dict[str, str]:
+    """What all hosts of a run must agree on."""
+    own = _PATHS | _HOST_SETTINGS | {"restore"}
+    return {f"--{name}": value for name, value in flag_values(plan.settings).items() if name not in own} | {
+        "the digest of the records": _digest_records(plan)[:12],
+        "the digest of the network": hashlib.sha256(plan.network.to_cfg().encode()).hexdigest()[:12],
+        "the order of the classes": ", ".join(plan.start.classes),
+        "the count of validation pictures": str(plan.val and plan.val.images),
+    }
+
+
+def differences(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    names = sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name))
+    return {name: (first.get(name, "not set"), second.get(name, "not set")) for name in names}
+
+
+def _digest_records(plan: Plan) -> str:
+    content = repr((plan.train.classes, [shard.sha256 for shard in plan.train.shards]))
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def _digest_start(start: Start) -> str | None:
+    """Of the weights, and of their names if given: those decide the order of the classes."""
+    if not start.source:
+        return None
+    with start.source.path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update("\n".join(start.old_classes or []).encode())
+    return digest.hexdigest()
+
+
+def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
+    before, now = flag_values(parse_flags(TrainSettings, [f"--flagfile={run.settings}"])), flag_values(plan.settings)
+    changed = {
+        name: f"--{name} was {old} and is now {new}"
+        for name, (old, new) in differences(before, now).items()
+        if name not in _PATHS
+    }
+    changes = [words for name, words in changed.items() if name not in _FREE_SETTINGS]
+    stored = run.info()
+    if stored.records_sha256 != info.records_sha256:
+        changes.insert(0, "the training records differ")
+    if stored.weights_sha256 != info.weights_sha256:
+        changes.append("it started from other --weights or --weights_labels")
+    if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
+        changes.append("the network differs")
+    # One .weights file alone is a first save that was cut short.
+    if not run.checkpoint_steps() and len(run.saved_steps()) > 1:
+        changes.append("its checkpoints are gone")
+    if changes:
+        raise YoloError(
+            f"{run.path}: this folder holds another run ({'; '.join(changes)}). "
+            f"Choose a new --run_dir, or resume it with --flagfile={run.settings}."
+        )
+    if changed:
+        logger.info(f"Changed since the last start: {'; '.join(changed.values())}.")

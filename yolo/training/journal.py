@@ -1,0 +1,82 @@
+"""All that a run records beside its saves: lines of metrics, TensorBoard events and the report."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from yolo.datasets.records import Split
+from yolo.files import write_text
+from yolo.inference.evaluation import format_score
+from yolo.metrics.boxes import Picture
+from yolo.metrics.voc import mean_score
+from yolo.runs.folder import RunFolder
+from yolo.training.description import Scores
+from yolo.training.events import Events
+from yolo.training.findings import examine, read_findings
+from yolo.training.plan import Plan
+from yolo.training.progress import Progress
+from yolo.training.report import run_report
+
+logger = logging.getLogger(__name__)
+
+SHOWN_CLASSES = 8
+Row = dict[str, Any]  # A line of metrics.jsonl.
+
+
+def metrics_row(plan: Plan, step: int, progress: Progress, per_class: Scores) -> Row:
+    interval = progress.interval
+    return {
+        "step": step,
+        "epoch": round(step * plan.batch_size / plan.train.images, 3),
+        "seconds": round(progress.seconds, 2),
+        "loss": round(interval.loss / interval.steps, 5),
+        "ap50": mean_score(list(per_class.values())),
+        "images_per_second": round(interval.steps * plan.batch_size / interval.seconds, 1),
+        "input_wait": round(interval.input_seconds / interval.seconds, 4),
+        "ap50_per_class": per_class,
+    }
+
+
+def describe_row(plan: Plan, row: Row) -> str:
+    speed = row["images_per_second"]
+    left = tqdm.format_interval((plan.steps - row["step"]) * plan.batch_size / max(speed, 0.1))
+    line = f"step {row['step']:>{len(str(plan.steps))}}/{plan.steps}  loss {row['loss']:.3f}"
+    line += f"  {speed:.0f} images/s  input wait {row['input_wait']:.0%}  {left} left"
+    if row["ap50"] is not None:
+        scored = [(name, score) for name, score in row["ap50_per_class"].items() if score is not None]
+        is_long = len(scored) > SHOWN_CLASSES
+        shown = sorted(scored, key=lambda item: item[1])[:SHOWN_CLASSES] if is_long else scored
+        classes = ", ".join(f"{name} {format_score(score)}" for name, score in shown)
+        line += f"  AP50 {format_score(row['ap50'])} ({'lowest: ' * is_long}{classes})"
+    return line
+
+
+class Journal:
+    """Only the chief has one."""
+
+    def __init__(self, plan: Plan, run: RunFolder, step: int, rows: Sequence[Row]) -> None:
+        self._plan, self._run, self._events = plan, run, Events(run.path, step + 1)
+        self._findings = read_findings(run.findings)
+        run.write_metrics(rows)
+
+    def add_loss(self, step: int, loss: float) -> None:
+        self._events.add(step, {"train/loss": loss, "train/learning_rate": self._plan.recipe.pace(step).rate})
+
+    def add_findings(self, step: int, split: Split, pictures: Sequence[Picture]) -> None:
+        self._findings = examine(step, split, pictures)
+        write_text(self._run.findings, self._findings.model_dump_json())
+
+    def add_row(self, rows: Sequence[Row], progress: Progress) -> None:
+        """Takes all rows, of which the last is new."""
+        row = rows[-1]
+        self._run.write_metrics(rows)
+        scalars = {f"speed/{key}": row[key] for key in ("images_per_second", "input_wait")}
+        scalars |= {f"ap50_per_class/{name}": score for name, score in row["ap50_per_class"].items()}
+        self._events.add(row["step"], scalars | {"validation/ap50": row["ap50"]})
+        self.flush()
+        write_text(self._run.report, run_report(self._plan, rows, progress.curve(), self._findings))
+
+    def flush(self) -> None:
+        self._events.flush()
