@@ -46,7 +46,7 @@ def test_a_disk_too_small_for_the_saves_is_refused_at_the_start(tiny_flags, tmp_
 
 
 def test_a_disk_that_fills_up_gets_a_message_and_the_run_resumes(tiny_flags, tmp_path):
-    run, flags = RunFolder(tmp_path), [*tiny_flags, f"--run_dir={tmp_path}", "--steps=20", "--save_every_steps=10"]
+    flags = [*tiny_flags, f"--run_dir={tmp_path}", "--steps=20", "--save_every_steps=10"]
     with start(command_line("train", *flags)) as process:
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (16_000, 16_000))
         errors = process.communicate()[1]
@@ -56,13 +56,16 @@ def test_a_disk_that_fills_up_gets_a_message_and_the_run_resumes(tiny_flags, tmp
     assert train_here(*flags).checkpoint_steps() == [10, 20]
 
 
-def test_a_lack_of_memory_names_the_remedy(tiny_flags, tmp_path, monkeypatch):
-    flags = [*tiny_flags, f"--run_dir={tmp_path}", "--nocache"]
-    with pytest.raises(YoloError, match=r"a step needs over .* GB .* --subdivisions=2"):
-        train_here(*flags, "--batch_size=4096", "--image_size=8192")
-    monkeypatch.setattr(step.Learner, "step", lambda *_: tf.zeros([1 << 58]))
+def test_a_step_that_cannot_fit_in_memory_is_refused(tiny_flags, tmp_path):
+    with pytest.raises(YoloError, match=r"a step needs over .* GB .* --subdivisions=\d\d+"):
+        train_here(*tiny_flags, f"--run_dir={tmp_path}", "--batch_size=4096", "--image_size=8192")
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, pytest.param(tf.zeros, marks=pytest.mark.slow)])
+def test_an_allocation_that_fails_names_the_remedy(tiny_flags, tmp_path, monkeypatch, zeros):
+    monkeypatch.setattr(step.Learner, "step", lambda *_: zeros([1 << 58]))
     with pytest.raises(YoloError, match=r"out of memory.* --subdivisions=2"):
-        train_here(*flags)
+        train_here(*tiny_flags, f"--run_dir={tmp_path}")
 
 
 def test_a_falling_loss_with_no_detections_is_said_even_without_validation(tiny_flags, tmp_path, caplog):

@@ -114,7 +114,8 @@ def _from_cfg(cfg: Location, weights: Location | None) -> DarknetModel:
 
 def _from_saved(path: Location, choice: str) -> DarknetModel:
     """A run folder, or one of its checkpoints, or a .weights file."""
-    run = RunFolder(path if path.is_dir() else path.absolute().parent.parent)
+    named = CHECKPOINT_NAME.fullmatch(path.name)
+    run = RunFolder(path if not named and path.is_dir() else path.absolute().parent.parent)
     if path.suffix == ".weights":
         cfg = run.cfg if run.info_file.is_file() else path.with_suffix(".cfg")
         if not cfg.is_file():
@@ -123,7 +124,6 @@ def _from_saved(path: Location, choice: str) -> DarknetModel:
     if not run.info_file.is_file():
         raise YoloError(f"{path}: this is not a run folder or part of one. Give the --run_dir of a training run.")
 
-    named = CHECKPOINT_NAME.fullmatch(path.name)
     step = _choose_step(run, named[1] if named else choice)
     network = read_network(run.cfg)
     names = _read_names(run.labels, network.classes)

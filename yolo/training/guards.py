@@ -15,7 +15,6 @@ from yolo.runs.folder import RunFolder
 from yolo.runtime import available_memory
 from yolo.training.plan import Plan
 
-LOSS_FALL = 0.1  # A loss that is this much below its start has fallen.
 NO_AP50 = 0.01
 
 
@@ -36,9 +35,9 @@ def diverged(plan: Plan, run: RunFolder, step: int, is_float16: bool) -> YoloErr
     )
 
 
-def out_of_memory(plan: Plan, run: RunFolder, fault: str = "out of memory") -> YoloError:
-    now = plan.settings.subdivisions or 1
-    more = next((count for count in range(2 * now, plan.batch_size + 1) if plan.batch_size % count == 0), None)
+def out_of_memory(plan: Plan, run: RunFolder, fault: str = "out of memory", excess: float = 1) -> YoloError:
+    least = math.ceil(2 * excess * (plan.settings.subdivisions or 1))
+    more = next((count for count in range(least, plan.batch_size + 1) if plan.batch_size % count == 0), None)
     flags = f" --subdivisions={more}" * bool(more) + " --nocache" * plan.cache_train
     resume = f"Go on with less at a time ({_again(run)}{flags}), or lower" if flags else "Lower"
     return YoloError(f"{run.path}: {fault}. {resume} --batch_size or --image_size in a new --run_dir.")
@@ -55,19 +54,19 @@ def require_memory(plan: Plan, run: RunFolder, pictures: int, item_bytes: int) -
     needed = pictures * floats * item_bytes
     if needed > (free := available_memory()):
         fault = f"a step needs over {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free"
-        raise out_of_memory(plan, run, fault)
+        raise out_of_memory(plan, run, fault, needed / free)
 
 
 def nothing_detected(curve: np.ndarray, pictures: Sequence[Picture], ap50: float | None, split: str) -> str | None:
-    """A warning, if the loss (a curve of steps and losses) has fallen and yet the model finds nothing."""
+    """A warning, if the model finds nothing whatever its loss suggests. `curve` has rows of step and loss."""
     tenth = math.ceil(len(curve) / 10)
     start, end = curve[:tenth, 1].mean(), curve[-tenth:, 1].mean()
     best = max(float(picture.scores.max(initial=0)) for picture in pictures)
     threshold = DetectSettings.model_fields["score_threshold"].default
-    if ap50 is None or end > start * (1 - LOSS_FALL) or (best > threshold and ap50 >= NO_AP50):
+    if ap50 is None or (best > threshold and ap50 >= NO_AP50):
         return None
     return (
-        f"the loss has fallen from {start:.3g} to {end:.3g}, but nothing is detected in {split}: AP50 is {ap50:.3f}, "
+        f"the loss has gone from {start:.3g} to {end:.3g}, but nothing is detected in {split}: AP50 is {ap50:.3f}, "
         f"and the best score is {best:.2f} where detect asks for {threshold}. Train for more --steps, raise "
         "--image_size if the objects are small, and check with --preview=4 that the boxes lie on them."
     )
