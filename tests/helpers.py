@@ -82,7 +82,7 @@ _PREDICTOR = "[convolutional]\nsize=1\nfilters={}\nactivation={}\n"
 _ANCHORS = "classes=4\nnum=2\njitter=0.1\nanchors="
 _HEADS = {
     "detection": "[convolutional]\nbatch_normalize=1\nfilters=16\nsize=1\nactivation=leaky\n"
-    "[connected]\noutput=504\nactivation=linear\n[detection]\nclasses=4\nside=6\nnum=2\ncoords=4\nsqrt=1\n"
+    "[connected]\noutput=896\nactivation=linear\n[detection]\nclasses=4\nside=8\nnum=2\ncoords=4\nsqrt=1\n"
     "rescore=1\ncoord_scale=5\nnoobject_scale=0.5\njitter=0.1\n",
     "region": _PREDICTOR.format(18, "linear")
     + f"[region]\n{_ANCHORS}1,1.2, 1.8,2.2\nsoftmax=1\nbias_match=1\nrescore=1\nthresh=0.6\nobject_scale=5\n",

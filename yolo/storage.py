@@ -72,11 +72,8 @@ class RemotePath:
                 f"{self}: TensorFlow has no file system for {self.scheme}://. "
                 "Copy or mount the folder and give its local path, or use gs://."
             )
-        try:
+        with os_errors(self):
             yield tf.io.gfile
-        except tf.errors.OpError as error:
-            code = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
-            raise OSError(code, " ".join(error.message.split())[:300] or type(error).__name__, str(self)) from None
 
     def exists(self) -> bool:
         with self._gfile() as gfile:
@@ -132,6 +129,19 @@ class RemotePath:
 
 
 Location = Path | RemotePath
+
+
+@contextmanager
+def os_errors(path: Location) -> Iterator[None]:
+    """Turns TensorFlow's failures on a file into Python's own."""
+    import tensorflow as tf
+
+    try:
+        yield
+    except tf.errors.OpError as error:
+        code = errno.ENOENT if isinstance(error, tf.errors.NotFoundError) else errno.EIO
+        reason = " ".join(error.message.rpartition("; ")[2].partition(" [Op:")[0].split())[:300]
+        raise OSError(code, reason or type(error).__name__, str(path)) from None
 
 
 def as_location(value: Any) -> Location:

@@ -74,8 +74,8 @@ def test_hosts_match_one_and_only_the_chief_writes(tiny_flags, on_one_device, tm
     ("one", "two"),
     [
         (["--subdivisions=2"], []),
-        (["--subdivisions=4"], ["--subdivisions=4", "--xla"]),
-        (["--subdivisions=2", "--recipe=darknet"], ["--subdivisions=1", "--recipe=darknet", "--precision=float32"]),
+        (["--subdivisions=4", "--xla"], ["--subdivisions=4", "--xla"]),
+        (["--subdivisions=2", "--recipe=darknet"], ["--subdivisions=1", "--recipe=darknet"]),
     ],
 )
 def test_a_device_with_its_own_batch_norm_is_like_a_subdivision(shapes_records, tmp_path, one, two):

@@ -16,10 +16,11 @@ from yolo.demo import SPLIT_SIZES
 from yolo.export.exporter import export_model
 from yolo.training.trainer import train
 
-# The AP50 to reach on the demo's validation pictures, under the modern and the darknet recipe.
-# YOLOv1 has separate weights for every cell, so it needs far more pictures than these 600 to score as the others do.
-SHORT_RUN = 600, {"detection": (0.05, 0.05)} | dict.fromkeys(HEAD_KINDS[1:], (0.4, 0.3))
-LONG_RUN = 2000, {"detection": (0.25, 0.15)} | dict.fromkeys(HEAD_KINDS[1:], (0.7, 0.55))
+# The steps, and the AP50 to reach on the demo's validation pictures under the modern and the darknet recipe.
+# YOLOv1 has separate weights for every cell, so it needs far more steps to score as the others do.
+SHORT_RUN = {"detection": (600, 0.05, 0.05)} | dict.fromkeys(HEAD_KINDS[1:], (600, 0.4, 0.3))
+LONG_RUN = {"detection": (6000, 0.55, 0.3)} | dict.fromkeys(HEAD_KINDS[1:], (2000, 0.85, 0.75))
+LONG_RUN["Gaussian_yolo"] = 2000, 0.85, 0.5
 QUICK = [("detection", "modern"), ("region", "modern"), ("yolo", "darknet"), ("Gaussian_yolo", "modern")]
 
 
@@ -31,12 +32,13 @@ def demo_data(tmp_path_factory):
     return folder
 
 
-def learn(demo_data, folder, head, recipe, steps, floors):
+def learn(demo_data, folder, head, recipe, steps, *floors):
     (folder / "net.cfg").write_text(small_cfg(head, steps, rate=0.01))
     settings = {"recipe": recipe, "steps": steps, "validate_every_steps": steps, "image_size": (128, 128)}
+    settings["augment"] = {"mosaic": 0} if head == "detection" else {}
     run = train(TrainSettings(data=demo_data / "records", run_dir=folder / "run", model=folder / "net.cfg", **settings))
     print(head, recipe, steps, run.metrics()[-1]["ap50"])
-    assert run.metrics()[-1]["ap50"] >= floors[head][recipe == "darknet"]
+    assert run.metrics()[-1]["ap50"] >= floors[recipe == "darknet"]
     return export_model(FreezeSettings(model=run.path, formats=["darknet"]))
 
 
@@ -106,7 +108,7 @@ def assert_opencv_agrees(export, paths):
     ],
 )
 def test_a_head_learns_and_runs_elsewhere(demo_data, tmp_path, head, recipe, length):
-    export = learn(demo_data, tmp_path, head, recipe, *length)
+    export = learn(demo_data, tmp_path, head, recipe, *length[head])
     paths = network_sized_pictures(demo_data, tmp_path)
     if head in ("detection", "region", "yolo"):
         assert_darknet_agrees(export, paths, tmp_path)

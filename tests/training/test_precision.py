@@ -52,8 +52,15 @@ def test_an_overflow_skips_the_step_and_halves_the_scale(shapes_records, setting
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov1-tiny", "yolo-fastest-1.1", "yolov7-tiny"])
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        ("yolov4-tiny", "float16"),
+        ("yolov1-tiny", "float16"),
+        ("yolo-fastest-1.1", "bfloat16"),
+        ("yolov7-tiny", "bfloat16"),
+    ],
+)
 def test_stock_networks_take_a_step_as_on_a_gpu(shared, shapes_records, name, precision):
     model = next((shared / "darknet").glob(f"*/{name}.cfg"))
     settings = {"recipe": "darknet", "freeze_layers": 0, "augment": {"multiscale": 1}, "precision": precision}

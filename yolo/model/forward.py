@@ -51,6 +51,14 @@ def forward(
     Without `training`, the parameters must come from `fold_batch_norm`. With it, only those of frozen layers do, and
     a new_coords head gets logits, on which its loss is stable, in place of the logistic that the cfg puts before it.
     """
+    outputs = layer_outputs(network, parameters, images, training)
+    return [outputs[head.index] for head in network.heads]
+
+
+def layer_outputs(
+    network: Network, parameters: Parameters, images: tf.Tensor, training: Training | None = None
+) -> dict[int, tf.Tensor]:
+    """As `forward`, for every layer by its number."""
     logits = {network.predictor(head).index for head in network.heads} if training else set()
     outputs = {IMAGE: images}
     for layer in network.layers:
@@ -65,7 +73,7 @@ def forward(
             if isinstance(layer, Connected) and training and training.max_connected_gradient is not None:
                 output = _clip_gradient(output, training.max_connected_gradient)
         outputs[layer.index] = output
-    return [outputs[head.index] for head in network.heads]
+    return outputs
 
 
 def _apply(layer: Layer, inputs: list[tf.Tensor], parameters: Parameters, training: Training | None) -> tf.Tensor:

@@ -16,7 +16,7 @@ from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.model.forward import fold_batch_norm
 from yolo.model.graph import add_named_graph
-from yolo.storage import Location
+from yolo.storage import Location, os_errors
 
 STEP_NAME = "global_step"
 
@@ -35,7 +35,7 @@ def build_meta_graph(network: Network) -> bytes:
         }
         with tf.name_scope("fold_batch_norm"):
             folded = dict(fold_batch_norm(network, variables))
-        add_named_graph(network, folded)
+        add_named_graph(network, folded, names_layers=True)
         saver = v1.train.Saver(variables | {STEP_NAME: v1.train.get_or_create_global_step()})
         return saver.export_meta_graph(clear_devices=True).SerializeToString()
 
@@ -43,14 +43,9 @@ def build_meta_graph(network: Network) -> bytes:
 def write_checkpoint(prefix: Location, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes the data, and then the index."""
     names = sorted(arrays)
-    try:
-        with tf.device("CPU:0"):
-            tensors = [tf.constant(arrays[name]) for name in names]
-            tf.raw_ops.SaveV2(
-                prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors
-            )
-    except tf.errors.OpError as error:
-        raise OSError(errno.EIO, error.message.rpartition("; ")[2].partition(" [Op:")[0], str(prefix)) from None
+    with os_errors(prefix), tf.device("CPU:0"):
+        tensors = [tf.constant(arrays[name]) for name in names]
+        tf.raw_ops.SaveV2(prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors)
 
 
 def read_checkpoint(prefix: Location, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:

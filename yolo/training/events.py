@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from yolo.storage import Location
+from yolo.storage import Location, os_errors
 
 FLUSH_SECONDS = 30
 
@@ -15,14 +15,16 @@ FLUSH_SECONDS = 30
 class Events:
     def __init__(self, folder: Location, first_step: int) -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.3f}.{os.getpid()}"
-        self._writer = tf.io.TFRecordWriter(bytes(self._path))
+        with os_errors(self._path):
+            self._writer = tf.io.TFRecordWriter(bytes(self._path))
         self._flushed_at = time.monotonic()
         self._write(file_version="brain.Event:2")
         # TensorBoard then forgets what a killed run logged from this step on.
         self._write(step=first_step, session_log={"status": "START"})
 
     def _write(self, **fields: Any) -> None:
-        self._writer.write(tf.compat.v1.Event(wall_time=time.time(), **fields).SerializeToString())
+        with os_errors(self._path):
+            self._writer.write(tf.compat.v1.Event(wall_time=time.time(), **fields).SerializeToString())
 
     def add(self, step: int, scalars: Mapping[str, float | None]) -> None:
         values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items() if value is not None]
@@ -32,7 +34,5 @@ class Events:
 
     def flush(self) -> None:
         self._flushed_at = time.monotonic()
-        try:
+        with os_errors(self._path):
             self._writer.flush()
-        except tf.errors.OpError as error:
-            raise OSError(0, error.message.rpartition("; ")[2], str(self._path)) from None

@@ -37,9 +37,10 @@ def join(cluster: Cluster) -> tf.distribute.Strategy:
 def naming_lost_hosts(cluster: Cluster) -> Iterator[None]:
     try:
         yield
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
+    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
         if cluster.size == 1:
-            raise
+            reason = error.message.strip().rpartition("\n")[2][:200]
+            raise YoloError(f"the storage cannot be reached ({reason}). The same command resumes.") from None
         raise YoloError(
             "another host has stopped or cannot be reached; its own log says why. "
             "Run the same command on every host again to resume from the last checkpoint."

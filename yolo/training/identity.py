@@ -18,7 +18,12 @@ logger = logging.getLogger(__name__)
 
 _PATHS = {"data", "run_dir", "model", "weights", "weights_labels"}  # These are compared by their content.
 # How a run is carried out and recorded, which may change when it resumes.
-_HOST_SETTINGS = {"cache", "profile", "gpus", "gpu_memory_fraction", "cpu_devices"}
+_UNRECORDED = {
+    "profile": False,
+    "gpus": None,
+    "gpu_memory_fraction": None,
+}  # They would not suit another host or start.
+_HOST_SETTINGS = {"cache", "cpu_devices", *_UNRECORDED}
 _FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdivisions", "patience"}
 _FREE_SETTINGS |= {
     "keep",
@@ -45,7 +50,7 @@ def start_or_resume(plan: Plan, run: RunFolder) -> None:
     write_json(run.info_file, info.model_dump())
     write_text(run.cfg, plan.network.to_cfg())
     write_names(run.labels, plan.start.classes)
-    write_text(run.settings, format_flagfile(plan.settings))
+    write_text(run.settings, format_flagfile(plan.settings.model_copy(update=_UNRECORDED)))
     for folder in (run.backup, run.binaries):
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -86,7 +91,7 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     changed = {
         name: f"--{name} was {old} and is now {new}"
         for name, (old, new) in differences(before, now).items()
-        if name not in _PATHS
+        if name not in _PATHS and name not in _UNRECORDED
     }
     changes = [words for name, words in changed.items() if name not in _FREE_SETTINGS]
     stored = run.info()

@@ -58,15 +58,17 @@ class Journal:
 
     def __init__(self, plan: Plan, run: RunFolder, step: int, rows: Sequence[Row]) -> None:
         self._plan, self._run, self._events = plan, run, Events(run.path, step + 1)
-        self._findings = read_findings(run.findings)
+        findings = read_findings(run.findings)
+        self._findings = findings if findings and findings.step <= step else None
         run.write_metrics(rows)
 
     def add_loss(self, step: int, loss: float) -> None:
         self._events.add(step, {"train/loss": loss, "train/learning_rate": self._plan.recipe.pace(step).rate})
 
-    def add_findings(self, step: int, split: Split, pictures: Sequence[Picture]) -> None:
-        self._findings = examine(step, split, pictures)
-        write_text(self._run.findings, self._findings.model_dump_json())
+    def add_findings(self, step: int, split: Split, pictures: Sequence[Picture], is_best: bool) -> None:
+        if is_best or not self._findings:
+            self._findings = examine(step, split, pictures)
+            write_text(self._run.findings, self._findings.model_dump_json())
 
     def add_row(self, rows: Sequence[Row], progress: Progress) -> None:
         """Takes all rows, of which the last is new."""

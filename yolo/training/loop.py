@@ -13,6 +13,7 @@ from yolo.errors import YoloError
 from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import STEP_NAME
+from yolo.runtime import uses_onednn
 from yolo.training import guards, hosts
 from yolo.training.devices import Devices
 from yolo.training.feed import device_batches, naming_bad_records
@@ -70,8 +71,10 @@ class Loop:
         if self._saves:
             self._saves.require_room(self.step)
         if not devices.on_gpu:
-            at_once = sum(len(rows) // plan.parts(len(rows)) for rows in devices.own_shares(plan.batch_size))
-            guards.require_memory(plan, self._run, at_once, devices.dtype.size)
+            at_once = [len(rows) // plan.parts(len(rows)) for rows in devices.own_shares(plan.batch_size)]
+            guards.require_memory(plan, self._run, sum(at_once), devices.dtype.size)
+            if min(at_once) == 1 and uses_onednn():  # TensorFlow started before the plan was known.
+                logger.warning("oneDNN can be very slow on one picture at a time. Set TF_ENABLE_ONEDNN_OPTS=0.")
         if self.step:
             logger.info(f"Resuming from step {self.step:,}.")
         self._learner = Learner(plan, devices, self._state)
@@ -164,8 +167,8 @@ class Loop:
         self._progress.interval = Interval()
         logger.info(describe_row(plan, self._rows[-1]))
         if validator and pictures:
-            if self._journal and (self._is_best() or not plan.picks_best):
-                self._journal.add_findings(self.step, validator.split, pictures)
+            if self._journal:
+                self._journal.add_findings(self.step, validator.split, pictures, self._is_best() or not plan.picks_best)
             if is_last or (2 * self.step >= plan.steps and not self._has_warned):
                 ap50 = mean_score(list(scores.values()))
                 if warning := guards.nothing_detected(self._progress.curve(), pictures, ap50, validator.split.name):
