@@ -22,6 +22,7 @@ WINDOW_BLOCKS = 64
 LANE_BLOCKS = 8
 PARALLEL_READS = 8
 CROWD = -1  # The label of a box around many objects that are not labelled one by one.
+_as_written = tf.autograph.experimental.do_not_convert  # AutoGraph would take a second and change nothing.
 
 
 class Labelled(NamedTuple):
@@ -103,9 +104,11 @@ class DiskSource:
             order = _permutation(blocks, seeds.derive(seed, seeds.BLOCK_ORDER, epoch))
             return order, epoch * self._images + tf.cumsum(tf.gather(self._counts, order), exclusive=True)
 
+        @_as_written
         def epoch_windows(epoch: tf.Tensor) -> tf.data.Dataset:
             return tf.data.Dataset.from_tensor_slices(block_order(epoch)).batch(WINDOW_BLOCKS)
 
+        @_as_written
         def choose(number: tf.Tensor, window: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             numbers = tf.cast(_ranges(self._block_starts, self._counts, window[0]).values, tf.int32)
             positions = window[1][0] + tf.range(tf.size(numbers, tf.int64))
@@ -117,8 +120,8 @@ class DiskSource:
         epoch = first_sample // self._images
         window = int(np.searchsorted(block_order(epoch)[1].numpy()[::WINDOW_BLOCKS], first_sample, side="right")) - 1
         numbered = tf.data.Dataset.range(epoch, 2**62).flat_map(epoch_windows).enumerate(epoch * windows)
-        chosen = numbered.skip(window).map(choose).filter(lambda numbers: tf.size(numbers) > 0)
-        samples = chosen.map(lambda numbers: (numbers, self._keys(numbers))).prefetch(1).unbatch()
+        chosen = numbered.skip(window).map(choose).filter(_as_written(lambda numbers: tf.size(numbers) > 0))
+        samples = chosen.map(_as_written(lambda numbers: (numbers, self._keys(numbers)))).prefetch(1).unbatch()
         return samples.batch(len(rows.numbers), drop_remainder=True)
 
     def load(self, numbers: tf.Tensor, records: tf.Tensor) -> Labelled:
@@ -160,6 +163,7 @@ class MemorySource(DiskSource):
         self._pixels, *labels = _collect(records, self._images)
         self._cached_table = _Table.of(*labels)
 
+    @_as_written
     def _decode_whole(self, number: tf.Tensor, record: tf.Tensor) -> tuple[tf.Tensor, ...]:
         labelled = DiskSource.load(self, number, record)
         reductions, sizes_wh = reduced_size(labelled.sizes_wh, self.input_wh)
