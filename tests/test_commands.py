@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, TINY_CFG, read_json, run_command
+from tests.helpers import ROOT, TINY_CFG, command_line, read_json, run_command, start, write_sample
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,14 @@ def test_bad_input_gets_one_message_and_leaves_nothing(shapes_records, tmp_path,
     result = run_command(*command.split(), status=1, cwd=tmp_path)
     assert re.fullmatch(f"error: .*{message}.*\n", result.stderr)
     assert set(tmp_path.iterdir()) == before
+
+
+def test_a_name_that_the_console_cannot_show_is_escaped(tmp_path):
+    write_sample(tmp_path / "data", "a", [("猫", 11, 21, 50, 60)])
+    command = command_line("make_tfrecords", f"--data_dir={tmp_path / 'data'}", f"--output_dir={tmp_path / 'out'}")
+    with start(command, PYTHONIOENCODING="cp1252") as process:
+        assert "\\u732b" in process.communicate()[0]
+    assert process.returncode == 0
 
 
 def test_the_console_command_has_the_same_verbs():

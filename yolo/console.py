@@ -1,5 +1,6 @@
 """What commands print: log lines, progress bars and tables."""
 
+import io
 import logging
 import sys
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,8 @@ def printable(text: str) -> str:
 
 
 def log_to_console() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A log file's encoding may lack a class name's letters.
     logger = logging.getLogger("yolo")
     logger.handlers = [_ConsoleHandler()]
     logger.setLevel(logging.INFO)

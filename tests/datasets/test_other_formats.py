@@ -237,3 +237,11 @@ def test_labels_settles_which_of_two_names_files_is_meant(tmp_path):
         make_records(tmp_path / "data", tmp_path / "out", format="text")
     records = make_records(tmp_path / "data", tmp_path / "out", format="text", labels=tmp_path / "data/obj.names")
     assert objects_of(open_records(records).split("train"))["a.jpg"][0][0] == "dog"
+
+
+def test_padding_after_a_name_does_not_spoil_the_labels_file(tmp_path):
+    write_sample(tmp_path / "data", "a")
+    content = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": "cat\0\0"}]}
+    content["annotations"] = [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [10, 10, 20, 20]}]
+    (tmp_path / "data/all.json").write_text(json.dumps(content))
+    assert (make_records(tmp_path / "data", tmp_path / "out", format="coco") / "labels.txt").read_text() == "cat\n"

@@ -29,7 +29,7 @@ message_type { name: "LabelMap" field { name: "item" number: 1 label: LABEL_REPE
 @functools.lru_cache(4096)
 def clean_name(text: str) -> str:
     """One spelling for a name, on one line: composed accents, and single spaces between words only."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
+    return unicodedata.normalize("NFC", " ".join(text.replace("\0", " ").split()))
 
 
 def read_label_map(path: Location) -> list[tuple[int, str, str]]:
