@@ -17,14 +17,17 @@ def run(tiny_flags, tmp_path_factory):
     return train_here(*tiny_flags, *flags, f"--run_dir={tmp_path_factory.mktemp('saver')}")
 
 
-def test_keep_0_keeps_all_and_a_restart_rotates_earlier_saves(run, tmp_path):
+def test_keep_0_keeps_all_and_a_restart_rotates_earlier_saves(run, tiny_flags, tmp_path):
     state = tf.train.get_checkpoint_state(run.backup)
     assert list(state.all_model_checkpoint_paths) == [str(run.checkpoint(step)) for step in range(1, 7)]
     copy = RunFolder(shutil.copytree(run.path, tmp_path / "copy"))
     copy.pin(2)
-    train_here(f"--flagfile={copy.settings}", "--keep=2")
+    train_here(f"--flagfile={copy.settings}", "--keep=2", "--save_variables=")
     assert copy.saved_steps() == copy.checkpoint_steps() == [2, 5, 6]
     assert copy.files_of(1) == []
+    many = [*tiny_flags, "--steps=22", f"--run_dir={tmp_path / 'many'}"]
+    train_here(*many, "--save_every_steps=1", "--keep=0")
+    assert len(train_here(*many).checkpoint_steps()) == 22  # The default does not replace what the run was told.
 
 
 def test_plain_tensorflow_restores_a_subset_through_the_one_meta_file(run):

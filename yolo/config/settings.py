@@ -87,7 +87,7 @@ AnyPath = Annotated[Location, PlainValidator(_parse_location)]  # Also an addres
 Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
 Folders = Annotated[tuple[LocalPath, ...] | None, BeforeValidator(_parse_folders), "repeatable"]
 Commas = BeforeValidator(_parse_list)
-Patterns = Annotated[tuple[str, ...] | None, Commas]
+Patterns = Annotated[tuple[str, ...] | None, Commas, BeforeValidator(lambda value: value or None)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 

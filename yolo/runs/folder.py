@@ -137,10 +137,9 @@ class RunFolder:
         What a killed save or rotation left behind is removed. Later saves that may once have been whole are moved
         to `damaged`, and their steps are returned.
         """
-        for folder in (self.path, self.backup, self.binaries):
+        for folder in (self.backup, self.binaries):
             for file in [*folder.glob("*.ckpt-*.tempstate*"), *folder.glob(f".*{PARTIAL_SUFFIX}")]:
-                if file.is_file() and not file.name.startswith(".lock"):
-                    file.unlink()
+                file.unlink()
         pointer, whole = self.backup / "checkpoint", self.checkpoint_steps()
         listed = set(map(int, re.findall(rb"ckpt-(\d+)", pointer.read_bytes()))) if pointer.exists() else set()
         damaged = []

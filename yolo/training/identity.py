@@ -17,22 +17,23 @@ from yolo.training.start import Start
 logger = logging.getLogger(__name__)
 
 _PATHS = {"data", "run_dir", "model", "weights", "weights_labels"}  # These are compared by their content.
+# These would not suit another host or start, so settings.flags leaves them out.
+_UNRECORDED = {"profile": False, "gpus": None, "gpu_memory_fraction": None}
+_HOST_SETTINGS = {"cache", "cpu_devices", "keep", *_UNRECORDED}  # These may differ between hosts.
 # How a run is carried out and recorded, which may change when it resumes.
-_UNRECORDED = {
-    "profile": False,
-    "gpus": None,
-    "gpu_memory_fraction": None,
-}  # They would not suit another host or start.
-_HOST_SETTINGS = {"cache", "cpu_devices", *_UNRECORDED}
 _FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdivisions", "patience"}
-_FREE_SETTINGS |= {
-    "keep",
-    "keep_every_hours",
-    "meta_once",
-    "save_variables",
-    "save_every_steps",
-    "validate_every_steps",
-}
+_FREE_SETTINGS |= {"keep_every_hours", "meta_once", "save_variables", "save_every_steps", "validate_every_steps"}
+
+
+def with_recorded_keep(settings: TrainSettings, run: RunFolder) -> TrainSettings:
+    """Leaving --keep out of a later command must not remove saves that the run was told to keep."""
+    if "keep" in settings.model_fields_set or not (run.info_file.exists() and run.saved_steps()):
+        return settings
+    return settings.model_copy(update={"keep": _recorded(run).keep})
+
+
+def _recorded(run: RunFolder) -> TrainSettings:
+    return parse_flags(TrainSettings, [f"--flagfile={run.settings}"])
 
 
 def start_or_resume(plan: Plan, run: RunFolder) -> None:
@@ -87,7 +88,7 @@ def _digest_start(start: Start) -> str | None:
 
 
 def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
-    before, now = flag_values(parse_flags(TrainSettings, [f"--flagfile={run.settings}"])), flag_values(plan.settings)
+    before, now = flag_values(_recorded(run)), flag_values(plan.settings)
     changed = {
         name: f"--{name} was {old} and is now {new}"
         for name, (old, new) in differences(before, now).items()

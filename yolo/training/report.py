@@ -22,8 +22,9 @@ def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray
     """`losses` is [points, 2]: steps and mean losses."""
     last = rows[-1]
     steps = np.unique(np.linspace(1, last["step"], 200).round().astype(int)).tolist()
+    settled = np.argmax(losses[:, 1] <= 5 * np.median(losses[:, 1]))  # Darknet's losses begin a thousand times higher.
     curves = {
-        "Loss": losses.tolist(),
+        "Loss": losses[settled:].tolist(),
         f"AP50 on {plan.val and plan.val.name}": [
             (row["step"], row["ap50"]) for row in rows if row["ap50"] is not None
         ],
