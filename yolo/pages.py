@@ -105,7 +105,7 @@ def heat_map(title: str, points: np.ndarray, cells: int, across: str, down: str)
 class Line(NamedTuple):
     points: Sequence[Sequence[float]]  # x, y
     name: str = ""
-    label: int | None = None
+    label: int | None = None  # The class whose colour it has.
 
 
 def _ticks(most: float) -> np.ndarray:

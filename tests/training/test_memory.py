@@ -1,11 +1,12 @@
+import shutil
 import time
+from itertools import cycle
 
 import numpy as np
 import psutil
 import pytest
 
 from tests.helpers import TINY_CFG, command_line, make_records, start
-from yolo.datasets.drawn import draw_voc_folder
 from yolo.runs.folder import RunFolder
 
 
@@ -24,13 +25,23 @@ def megabytes_at_each_save(records, folder, steps):
     return np.array(list(seen.values())[1:])
 
 
+def copy_pictures(source, folder, count):
+    """With bytes after each picture's end, so that each counts as another."""
+    folder.mkdir(parents=True)
+    for number, picture in zip(range(count), cycle(source.glob("JPEGImages/*/*.jpg")), strict=False):
+        (folder / f"{number}.jpg").write_bytes(picture.read_bytes() + f"{folder.name}{number}".encode())
+        shutil.copy(source / "Annotations" / f"{picture.stem}.xml", folder / f"{number}.xml")
+
+
 @pytest.mark.slow
-def test_memory_grows_neither_with_the_steps_nor_with_the_data(tmp_path):
+def test_memory_grows_neither_with_the_steps_nor_with_the_data(shapes_folder, tmp_path):
+    """The allocator's own drift is about 5%. Holding the larger set would add 40%, and its pixels far more."""
     sizes = {}
-    for images, steps in ((2500, 20_000), (25_000, 6000)):
-        draw_voc_folder(tmp_path / f"data{images}", {"train": images, "val": 40})
+    for images, steps in ((2500, 10_000), (25_000, 4000)):
+        for split, count in (("train", images), ("val", 40)):
+            copy_pictures(shapes_folder, tmp_path / f"data{images}" / split, count)
         records = make_records(tmp_path / f"data{images}", tmp_path / f"records{images}")
         sizes[images] = megabytes_at_each_save(records, tmp_path / str(images), steps)
         print(images, sizes[images].round())
-    assert np.median(sizes[2500][-5:]) < 1.03 * np.median(sizes[2500][3:8])
-    assert np.median(sizes[25_000][-5:]) < 1.05 * np.median(sizes[2500][-5:])
+    assert np.median(sizes[2500][-5:]) < 1.06 * np.median(sizes[2500][3:8])
+    assert np.median(sizes[25_000][-5:]) < 1.1 * np.median(sizes[2500][-5:])

@@ -11,10 +11,10 @@ from yolo.inference.evaluation import format_score
 from yolo.metrics.confusion import BACKGROUND
 from yolo.pages import E, Line
 from yolo.training.description import describe_plan
-from yolo.training.findings import Findings, Shown
+from yolo.training.findings import RECALL_POINTS, Findings, Shown
 from yolo.training.plan import Plan
 
-CHARTED_CLASSES = 12
+CHARTED_CLASSES = 8
 CONFUSED_CLASSES = 20
 
 
@@ -46,14 +46,11 @@ def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray
 
 def _findings(findings: Findings) -> list[Any]:
     names, point = findings.names, findings.best_f1
-    charted = sorted(findings.classes, key=lambda item: item.ap50)[:CHARTED_CLASSES]
+    weakest = sorted(findings.classes, key=lambda item: item.ap50)[:CHARTED_CLASSES]
+    recalls = np.linspace(0, 1, RECALL_POINTS)
     lines = [
-        Line(
-            list(zip(np.linspace(0, 1, len(item.precisions)), item.precisions, strict=True)),
-            names[item.label],
-            item.label,
-        )
-        for item in charted
+        Line(list(zip(recalls, item.precisions, strict=True)), names[item.label], colour)
+        for colour, item in enumerate(sorted(weakest, key=lambda item: item.label))
     ]
     title = "Precision" + f", of the {CHARTED_CLASSES} weakest classes" * (len(findings.classes) > CHARTED_CLASSES)
     rows = [
