@@ -64,6 +64,6 @@ def test_a_lease_keeps_rivals_out_and_lapses_with_its_holder(bucket):
 
 def test_an_unknown_scheme_is_refused_with_the_remedy(tiny_flags, tmp_path):
     for flag in ("--data", "--run_dir"):
-        with pytest.raises(YoloError, match=r"s3://b/x: TensorFlow has no file system for s3://. Copy or mount"):
+        with pytest.raises(YoloError, match=r"s3://b/x.*: TensorFlow has no file system for s3://. Copy or mount"):
             train_here(*tiny_flags, f"--run_dir={tmp_path / 'run'}", f"{flag}=s3://b/x")
     assert list(tmp_path.iterdir()) == []

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 import filelock
 
@@ -91,7 +91,7 @@ def open_atomic(path: Location) -> Iterator[BinaryIO]:
 
 def move(source: Location, target: Location) -> None:
     """Both must be on one file system."""
-    source.replace(str(target))
+    source.replace(cast(Any, target))
 
 
 def sync(path: Location) -> None:

@@ -118,9 +118,9 @@ class RemotePath:
         with self.open("rb") as file:
             return file.read()
 
-    def replace(self, target: str) -> None:
+    def replace(self, target: "RemotePath") -> None:
         with self._gfile() as gfile:
-            gfile.rename(str(self), target, overwrite=True)
+            gfile.rename(str(self), str(target), overwrite=True)
 
     def unlink(self, missing_ok: bool = False) -> None:
         with self._gfile() as gfile:

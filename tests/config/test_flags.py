@@ -48,7 +48,7 @@ def test_shipped_flagfiles_are_found_from_anywhere(path, tmp_path, monkeypatch):
         ([*REQUIRED, "--steps=0"], "--steps=0: it should be greater than 0"),
         ([*REQUIRED, "--image_size=big"], "--image_size=big: write it as WIDTHxHEIGHT"),
         ([*REQUIRED, "--augment.hue=nan"], "--augment.hue=nan"),
-        ([*REQUIRED, "--run_dir=s3://bucket/run"], "local file or folder"),
+        ([*REQUIRED, "--model=s3://bucket/net.cfg"], "local file or folder"),
         ([*REQUIRED, "stray"], "unexpected argument 'stray'"),
         (["--flagfile=absent.flags"], "absent.flags: no such .flags file"),
     ],

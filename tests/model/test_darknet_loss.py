@@ -96,7 +96,8 @@ def test_the_rarer_keys_by_hand(tmp_path, keys, objectness, classes):
 
 
 def test_forced_gives_small_objects_to_the_second_predictor(tmp_path):
-    delta = delta_of(network_from(small_cfg("detection") + "forced=1", tmp_path), np.zeros((1, 1, 1, 504)), [TRUTH])
+    text = small_cfg("detection").replace("side=8", "side=6").replace("output=896", "output=504") + "forced=1"
+    delta = delta_of(network_from(text, tmp_path), np.zeros((1, 1, 1, 504)), [TRUTH])
     boxes = delta.ravel()[-288:].reshape(6, 6, 2, 4)
     np.testing.assert_allclose(boxes[3, 2], [[0] * 4, 5 * np.array([0.4, 0.3, *np.sqrt(TRUTH[3:])])], atol=1e-5)
 
