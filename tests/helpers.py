@@ -90,7 +90,7 @@ _HEADS = {
     "new_coords": _PREDICTOR.format(18, "logistic") + f"[yolo]\n{_ANCHORS}16,19, 29,35\nnew_coords=1\nscale_x_y=2\n"
     "iou_loss=ciou\niou_normalizer=0.07\niou_thresh=0.2\n",
     "Gaussian_yolo": _PREDICTOR.format(26, "linear")
-    + f"[Gaussian_yolo]\n{_ANCHORS}16,19, 29,35\niou_loss=giou\niou_normalizer=0.1\nuc_normalizer=0.1\n",
+    + f"[Gaussian_yolo]\n{_ANCHORS}16,19, 29,35\niou_loss=giou\niou_normalizer=0.1\nuc_normalizer=0.1\nmax_delta=5\n",
 }
 HEAD_KINDS = list(_HEADS)
 

@@ -20,7 +20,6 @@ from yolo.training.trainer import train
 # YOLOv1 has separate weights for every cell, so it needs far more steps to score as the others do.
 SHORT_RUN = {"detection": (600, 0.05, 0.05)} | dict.fromkeys(HEAD_KINDS[1:], (600, 0.4, 0.3))
 LONG_RUN = {"detection": (6000, 0.55, 0.3)} | dict.fromkeys(HEAD_KINDS[1:], (2000, 0.85, 0.75))
-LONG_RUN["Gaussian_yolo"] = 2000, 0.85, 0.5
 QUICK = [("detection", "modern"), ("region", "modern"), ("yolo", "darknet"), ("Gaussian_yolo", "modern")]
 
 
