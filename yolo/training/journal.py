@@ -1,6 +1,5 @@
 """All that a run records beside its saves: lines of metrics, TensorBoard events and the report."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from yolo.training.findings import examine, read_findings
 from yolo.training.plan import Plan
 from yolo.training.progress import Progress
 from yolo.training.report import run_report
-
-logger = logging.getLogger(__name__)
 
 SHOWN_CLASSES = 8
 Row = dict[str, Any]  # A line of metrics.jsonl.

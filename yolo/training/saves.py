@@ -45,7 +45,7 @@ class Saves:
                 self._sweep(step)
                 progress = Progress.from_arrays(arrays)
                 self._saved_seconds = progress.seconds
-                return {name: arrays.get(name, fresh) for name, fresh in self._fresh.items()}, progress
+                return self._state_from(arrays), progress
         if steps:
             raise YoloError(
                 f"{run.backup}: every checkpoint is damaged. Copy them again, "
@@ -53,6 +53,9 @@ class Saves:
             )
         self._sweep(0)
         return self._restored() if self._plan.settings.restore else self._fresh, Progress()
+
+    def _state_from(self, arrays: State) -> State:
+        return {name: arrays.get(name, fresh) for name, fresh in self._fresh.items()}
 
     def _lacks(self, arrays: State) -> list[str]:
         wanted = (name for name in self._fresh if name != SCALE_NAME)
@@ -88,7 +91,7 @@ class Saves:
             )
         if arrays[STEP_NAME] >= plan.steps:
             raise YoloError(f"{prefix}: it is at step {arrays[STEP_NAME]:,}, where this run ends. Raise --steps.")
-        return {name: arrays.get(name, fresh) for name, fresh in self._fresh.items()}
+        return self._state_from(arrays)
 
     def _has_the_model_of(self, run: RunFolder) -> bool:
         ours = self._plan.network.to_cfg(), self._plan.start.classes
