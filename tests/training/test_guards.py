@@ -96,3 +96,11 @@ def test_a_thousand_boxes_all_reach_the_loss_difficult_ones_too(tmp_path, recipe
     lists = targets.heads if recipe == "modern" else [targets]
     boxes = np.concatenate([part.boxes[part.used > 0] for part in lists])
     assert len(np.unique(boxes, axis=0)) == 1000
+
+
+@pytest.mark.slow
+def test_a_run_that_fails_while_its_pipeline_is_at_work_never_crashes(tiny_flags, tmp_path, monkeypatch):
+    monkeypatch.setattr(step.Learner, "step", lambda *_: np.zeros([1 << 58]))
+    for _ in range(40):
+        with pytest.raises(YoloError, match="out of memory"):
+            train_here(*tiny_flags, f"--run_dir={tmp_path}")

@@ -8,7 +8,7 @@ from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.training.cluster import Cluster
 from yolo.training.devices import open_devices
-from yolo.training.feed import planned_batches
+from yolo.training.feed import device_batches
 from yolo.training.optimizers import orthogonalise
 from yolo.training.plan import plan_run
 from yolo.training.recipes import modern_rate_share
@@ -19,10 +19,10 @@ def take_steps(records, xla=False, **settings):
     """The losses, the variables, the lengths of the target lists, and how often the step was traced."""
     plan = plan_run(TrainSettings(data=records, run_dir="unused", xla=xla, **settings))
     learner = Learner(plan, open_devices(plan, Cluster()), initial_state(plan, plan.initial.arrays))
-    batches, losses, lengths = planned_batches(plan), [], set()
+    batches, losses, lengths = device_batches(plan, 0, [range(plan.batch_size)]), [], set()
     for number, batch in enumerate(batches, 1):
         losses.append(float(learner.step(number, batch, batches.element_spec)))
-        lengths.add(tf.nest.flatten(batch[1])[0].shape[1])
+        lengths.add(tf.nest.flatten(batch[0][1])[0].shape[1])
     arrays = {name: variable.numpy() for name, variable in learner.variables.items()}
     return np.array(losses), arrays, lengths, len(learner.traces)
 

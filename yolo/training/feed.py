@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.network import Network
@@ -29,15 +28,22 @@ Targets = Assigned | Truths  # The modern loss assigns slots in the pipeline; Da
 
 
 def device_batches(plan: Plan, first_step: int, shares: Sequence[range]) -> tf.data.Dataset:
-    """For each step, one element for each of these shares of the batch. A shorter share ends in padding."""
+    """For each step, a tuple with a batch for each of these shares of the rows.
+
+    This takes the place of a distributed dataset, whose iterator can crash the process when it is dropped at work.
+    """
     rows = Rows.covering(plan.batch_size, range(shares[0].start, shares[-1].stop))
-    batches = planned_batches(plan, first_step, rows)
-    if list(shares) != [rows.numbers]:
-        longest = max(map(len, shares))
-        picks = np.array([np.resize(share, longest) for share in shares]) - rows.numbers.start
-        batches = batches.map(lambda *batch: tf.nest.map_structure(partial(tf.gather, indices=picks), batch)).unbatch()
-    # Of a stream that can end, tf.distribute asks all hosts at each step whether it has.
-    return batches.repeat()
+
+    def cut(share: range, whole: tf.Tensor) -> tf.Tensor:
+        return whole[share.start - rows.numbers.start : share.stop - rows.numbers.start]
+
+    @tf.autograph.experimental.do_not_convert
+    def deal(*batch: Any) -> tuple[Any, ...]:
+        return tuple(
+            batch if own == rows.numbers else tf.nest.map_structure(partial(cut, own), batch) for own in shares
+        )
+
+    return planned_batches(plan, first_step, rows).map(deal)
 
 
 def planned_batches(plan: Plan, first_step: int = 0, rows: Rows | None = None) -> tf.data.Dataset:

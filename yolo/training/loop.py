@@ -96,8 +96,7 @@ class Loop:
             return
         if self.is_finished:
             return
-        local = device_batches(plan, self.step, devices.own_shares(plan.batch_size))
-        dataset = devices.strategy.distribute_datasets_from_function(lambda _: local)
+        dataset = device_batches(plan, self.step, devices.own_shares(plan.batch_size))
         batches, batch_spec, unread = iter(dataset), dataset.element_spec, []
         profiler = Profiler(plan, self._run, self.step, devices) if plan.settings.profile and self._saves else None
         with progress_bar(None, plan.steps, "training", "step", self.step) as bar:

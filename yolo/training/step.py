@@ -1,6 +1,6 @@
 """The variables of a run, and the step that updates them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from yolo.training.feed import Targets, batch_loss, loss_divisor
 from yolo.training.optimizers import Update, choose_updates
 from yolo.training.plan import Plan
 
+Batch = tuple[tf.Tensor, Targets]
 Shares = tuple[tf.Tensor, dict[str, tf.Tensor]]  # Of the loss, and of each gradient and batch statistic. They add up.
 State = dict[str, np.ndarray]  # The variables, by their names in a checkpoint.
 
@@ -46,25 +47,28 @@ class Learner:
         self._raw = {name: self.variables[f"training/raw/{name}"] for name in self._updates}
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
 
-    def step(self, number: int, batch: tuple[Any, Targets], batch_spec: tuple[Any, Any]) -> tf.Tensor:
-        """Takes step `number`, counted from 1, on a distributed batch, and returns its loss.
+    def step(self, number: int, batches: Sequence[Batch], spec: Any) -> tf.Tensor:
+        """Takes step `number`, counted from 1, on a batch for each of this host's devices, and returns its loss.
 
         It is traced once for each input size and count of frozen layers, whatever the length of the target lists.
         """
-        _, height, width, _ = self._devices.strategy.experimental_local_results(batch[0])[0].shape
+        _, height, width, _ = batches[0][0].shape
         size_wh, frozen = key = (width, height), self._plan.frozen_layers(number)
         if key not in self.traces:
             step = partial(self._take_step, self._plan.network.with_size(size_wh), frozen)
-            self.traces[key] = tf.function(step, autograph=False).get_concrete_function(*batch_spec, tf.TensorSpec([3]))
-        return self.traces[key](*batch, tf.constant(self._plan.recipe.pace(number), tf.float32))
+            self.traces[key] = tf.function(step, autograph=False).get_concrete_function(spec, tf.TensorSpec([3]))
+        return self.traces[key](batches, tf.constant(self._plan.recipe.pace(number), tf.float32))
 
-    def _take_step(self, network: Network, frozen: int, images: Any, targets: Targets, pace: tf.Tensor) -> tf.Tensor:
+    def _take_step(self, network: Network, frozen: int, batches: Sequence[Batch], pace: tf.Tensor) -> tf.Tensor:
         strategy, shares = self._devices.strategy, self._devices.own_shares(self._plan.batch_size)
-        rows = strategy.experimental_distribute_values_from_function(
-            lambda replica: shares[replica.replica_id_in_sync_group % len(shares)]
-        )
-        on_replica = tf.autograph.experimental.do_not_convert(partial(self._on_replica, network, frozen))
-        loss, parts = strategy.run(on_replica, (images, targets, rows))
+
+        @tf.autograph.experimental.do_not_convert
+        def on_replica() -> Shares:
+            # Its number is a constant, which a graph that is being traced can tell.
+            own = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) % len(shares)
+            return self._on_replica(network, frozen, batches[own], shares[own])
+
+        loss, parts = strategy.run(on_replica)
         with tf.name_scope("combine"):
             pairs = [(part, self.variables[name]) for name, part in parts.items()]
             totals = dict(zip(parts, strategy.extended.batch_reduce_to("SUM", pairs), strict=True))
@@ -73,9 +77,8 @@ class Learner:
             self._update(totals, pace)
         return loss
 
-    def _on_replica(self, network: Network, frozen: int, images: tf.Tensor, targets: Targets, rows: range) -> Shares:
+    def _on_replica(self, network: Network, frozen: int, batch: Batch, rows: range) -> Shares:
         plan, devices = self._plan, self._devices
-        batch = _cut((images, targets), 0, len(rows))
         divisor, step = loss_divisor(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
         scale = 2 ** tf.floor(self.variables[SCALE_NAME]) if devices.dtype == tf.float16 else None
         parts = plan.parts(len(rows))
@@ -83,7 +86,7 @@ class Learner:
         if devices.xla:
             compute = tf.function(compute, jit_compile=True, autograph=False)
 
-        def compute_part(first: tf.Tensor | int, part: tuple[tf.Tensor, Targets]) -> Shares:
+        def compute_part(first: tf.Tensor | int, part: Batch) -> Shares:
             sample = step * plan.batch_size + rows.start + tf.cast(first, tf.int64)
             return compute(*part, divisor, scale, step, seeds.derive(plan.settings.seed, seeds.DROPOUT, sample))
 
