@@ -49,7 +49,8 @@ def trained(shapes_records, tmp_path_factory):
 @pytest.fixture(scope="session")
 def exported(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    run_command("freeze", f"--model={trained[0]}", f"--output_dir={folder}", "--checkpoint=last")
+    flags = ["--checkpoint=last", "--formats=pb,darknet,onnx,opencv,tflite,saved_model"]
+    assert run_command("freeze", f"--model={trained[0]}", f"--output_dir={folder}", *flags).stderr == ""
     return folder
 
 

@@ -10,9 +10,10 @@ from yolo.errors import did_you_mean
 VERBS = {
     "make_tfrecords": "check labels and pictures, and compile them into records",
     "train": "train a detector on records",
-    "freeze": "export a frozen graph and Darknet files",
-    "detect": "find objects in pictures",
+    "freeze": "export a model for TensorFlow, Darknet, OpenCV, ONNX, TFLite or Core ML",
+    "detect": "find objects in pictures or a video",
     "evaluate": "score a model on records",
+    "add_nms": "add NMS to a YOLOv5, YOLOv8 or YOLO11 ONNX file",
     "make_weights": "carry the leading layers of one network over to another",
     "summary": "print a network's layers, shapes, parameters and FLOPs",
     "demo": "run all of these on pictures drawn for the purpose",

@@ -3,11 +3,15 @@
 import os
 import platform
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+_STDERR_LOCK = threading.RLock()
 
 
 def cpu_count() -> int:
@@ -38,14 +42,21 @@ def start_tensorflow(onednn: bool = True) -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
 
-    # Some notices go straight to descriptor 2 during the import, whatever the log level.
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as null:
-            os.dup2(null.fileno(), 2)
-            import tensorflow as tf
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+    with native_logs_hidden():
+        import tensorflow as tf
     tf.get_logger().setLevel("ERROR")
+
+
+@contextmanager
+def native_logs_hidden() -> Iterator[None]:
+    """Some libraries write notices straight to descriptor 2, whatever their log level."""
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as null:
+        sys.stderr.flush()
+        stderr = os.dup(2)
+        try:
+            os.dup2(null.fileno(), 2)
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(stderr, 2)
+            os.close(stderr)

@@ -11,10 +11,10 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def map_ahead(function: Callable[[A], B], items: Iterable[A], ahead: int) -> Iterator[B]:
+def map_ahead(function: Callable[[A], B], items: Iterable[A], ahead: int, threads: int | None = None) -> Iterator[B]:
     """`map` on threads, in order. Unlike Executor.map it holds at most `ahead` results, however long the input."""
     pending: deque[Future[B]] = deque()
-    with ThreadPoolExecutor(min(cpu_count(), ahead)) as pool:
+    with ThreadPoolExecutor(min(threads or cpu_count(), ahead)) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > ahead:

@@ -7,7 +7,7 @@ from tests.helpers import BACKBONE, ROOT, TINY_CFG, network_from
 from yolo.darknet.backbone import read_backbone
 from yolo.darknet.network import read_network
 from yolo.errors import YoloError
-from yolo.inference.engines import NetworkEngine
+from yolo.inference.tensorflow_engines import NetworkEngine
 
 
 def test_the_backbone_still_recognises_imagenet(shared, backbone, tmp_path):

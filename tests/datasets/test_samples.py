@@ -11,7 +11,7 @@ from PIL import Image
 from tests.helpers import make_records, read_json, voc_xml, write_sample
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.annotation import Pair
-from yolo.datasets.images import check_image, decode_image, reencode
+from yolo.datasets.images import check_image, decode_pixels, reencode
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import open_records
 from yolo.datasets.samples import check_pair
@@ -175,7 +175,7 @@ def stored_pixels(tmp_path, data, xml, **settings):
     (record,) = open_records(make_records(tmp_path / "data", tmp_path / "out", workers=1, **settings)).split("train")
     pixels = tf.io.decode_jpeg(record.encoded, 3).numpy()
     assert pixels.shape == (*record.size_wh[::-1], 3)
-    assert np.abs(pixels.astype(int) - np.asarray(decode_image(data))).mean() < 3
+    assert np.abs(pixels.astype(int) - decode_pixels(data)).mean() < 3
     x1, y1, x2, y2 = np.round(record.boxes[0] * (record.size_wh * 2)).astype(int)
     assert pixels[y1:y2, x1:x2].mean() == pytest.approx(200, abs=4)
     return pixels
@@ -201,7 +201,7 @@ def test_where_the_labels_cannot_tell_the_frame_a_switch_does(tmp_path, orientat
     picture = marked_picture()
     picture.paste((40, 40, 40), (0, 45, 100, 80))
     picture.save(data, "JPEG", exif=exif, quality=95)
-    shown = picture if frame == "stored" else decode_image(data.getvalue())
+    shown = picture if frame == "stored" else Image.fromarray(decode_pixels(data.getvalue()))
     x1, y1, x2, y2 = shown.convert("L").point(lambda value: value > 120).getbbox()
     stored_pixels(tmp_path, data.getvalue(), voc_xml([("cat", x1 + 1, y1 + 1, x2, y2)], size), exif_frame=frame)
     (problem,) = read_json(tmp_path / "out/summary.json")["problems"]
@@ -242,7 +242,9 @@ def test_exif_turns_keep_boxes_on_their_objects(tmp_path, orientation, drawn_upr
     marked_picture().save(data, "JPEG", exif=exif)
     xml = voc_xml([CAT])
     if drawn_upright:
-        x1, y1, x2, y2 = decode_image(data.getvalue()).convert("L").point(lambda value: value > 120).getbbox()
+        x1, y1, x2, y2 = (
+            Image.fromarray(decode_pixels(data.getvalue())).convert("L").point(lambda value: value > 120).getbbox()
+        )
         xml = voc_xml([("cat", x1 + 1, y1 + 1, x2, y2)], size=(80, 100))
     assert stored_pixels(tmp_path, data.getvalue(), xml).shape == (100, 80, 3)
 

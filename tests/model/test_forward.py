@@ -12,8 +12,9 @@ from tests.helpers import network_from
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import write_weights
-from yolo.inference.engines import NetworkEngine
-from yolo.model.forward import Training, forward
+from yolo.inference.tensorflow_engines import NetworkEngine
+from yolo.model.forward import forward
+from yolo.model.training_ops import Training
 from yolo.runs.locate import locate_model
 
 

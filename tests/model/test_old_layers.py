@@ -14,7 +14,9 @@ from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.weights import read_weights, write_weights
 from yolo.export.exporter import export_model
 from yolo.model.activations import ACTIVATIONS
-from yolo.model.forward import Training, forward
+from yolo.model.forward import forward
+from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.model.training_ops import Training
 
 V1_CFG = """[net]\nwidth=8\nheight=7
 [crop]\ncrop_width=4\ncrop_height=4
@@ -50,7 +52,7 @@ DEFINITIONS = {
 def test_activations_follow_their_definitions(name):
     points = np.linspace(-8, 8, 129, dtype=np.float32)
     expected = [DEFINITIONS[name](x) for x in points.tolist()]
-    np.testing.assert_allclose(ACTIVATIONS[name](tf.constant(points)), expected, atol=1e-5)
+    np.testing.assert_allclose(ACTIVATIONS[name](TENSORFLOW, tf.constant(points)), expected, atol=1e-5)
 
 
 def test_crop_local_and_connected_equal_plain_loops_and_freeze(tmp_path):

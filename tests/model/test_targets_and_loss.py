@@ -9,6 +9,7 @@ from yolo.metrics.boxes import pairwise_iou
 from yolo.model import modern_loss as loss
 from yolo.model.heads import decode
 from yolo.model.targets import encode_targets, encode_truths
+from yolo.model.tensorflow_ops import TENSORFLOW
 
 
 @pytest.fixture
@@ -107,7 +108,7 @@ def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
 
     for rate in np.linspace(0.1, 0, 200):
         descend(tf.constant(rate, tf.float32))
-    boxes, scores = decode(network.heads[0], tf.sigmoid(logits) if new_coords else logits, network.size_wh)
+    boxes, scores = decode(network.heads[0], tf.sigmoid(logits) if new_coords else logits, network.size_wh, TENSORFLOW)
     for label, truth in zip([1, 0], truths, strict=True):
         found = boxes[0][scores[0, :, label] > 0.5].numpy() * (network.size_wh * 2)
         assert len(found) >= 3

@@ -12,7 +12,8 @@ from yolo.config.settings import TrainSettings
 from yolo.darknet.training_keys import read_schedule
 from yolo.errors import YoloError
 from yolo.model.darknet_loss.total import darknet_loss
-from yolo.model.forward import Training, forward
+from yolo.model.forward import forward
+from yolo.model.training_ops import Training
 from yolo.training.feed import planned_batches
 from yolo.training.plan import plan_run
 

@@ -5,7 +5,8 @@ import tensorflow as tf
 from tests.helpers import TINY_CFG, network_from
 from tests.training.test_step import assert_takes_a_step, take_steps
 from yolo.darknet.fresh import fresh_weights
-from yolo.model.forward import Training, forward
+from yolo.model.forward import forward
+from yolo.model.training_ops import Training
 from yolo.training import step
 
 

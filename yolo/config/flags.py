@@ -1,7 +1,7 @@
 """Flags, flagfiles and help, derived from a settings class. A nested setting is a dotted flag."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from absl import flags
@@ -116,6 +116,15 @@ def parse_flags(cls: type[S], arguments: Sequence[str]) -> S:
             raise YoloError(f"--{name} is required. {fields[name].description}") from None
         subject = f"{origins.get(name, '')}--{name}={_format_value(parser[name].value)}: " if name else ""
         raise YoloError(f"{subject}{reason}.") from None
+
+
+def validate(cls: type[S], values: Mapping[str, object], name: str) -> S:
+    """Settings from a Python caller's argument of that name."""
+    try:
+        return cls.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise YoloError(f"{name}.{fault['loc'][0]}: {fault['msg']}. It takes: {', '.join(cls.model_fields)}.") from None
 
 
 def _format_value(value: Any) -> str:

@@ -81,6 +81,22 @@ def _parse_list(value: Any) -> Any:
     return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
 
 
+def _parse_fraction(value: Any) -> Any:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*/\s*([1-9]\d*\.?\d*)\s*", value) if isinstance(value, str) else None
+    return float(match[1]) / float(match[2]) if match else value
+
+
+def _parse_mean(value: Any) -> Any:
+    if value is None:
+        return None
+    numbers = [value] if isinstance(value, int | float) else list(_parse_list(value))
+    if len(numbers) not in (1, 3):
+        raise ValueError("give one number, or three with commas between")
+    return numbers * (3 // len(numbers))
+
+
+Format = Literal["pb", "darknet", "onnx", "tflite", "saved_model", "opencv", "coreml"]
+EngineName = Literal["auto", "onnxruntime", "tensorflow", "litert", "opencv"]
 Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
 AnyPath = Annotated[Location, PlainValidator(_parse_location)]  # Also an address such as gs://bucket/folder.
@@ -288,9 +304,9 @@ class SummarySettings(Settings):
 
 class ModelSettings(Settings):
     model: AnyPath
-    """A run folder, a checkpoint, a .cfg (a path or a shipped name) or an export."""
+    """A run folder, a checkpoint, a .cfg (a path or a shipped name), an export, or a .prototxt or .pbtxt."""
     weights: LocalPath | None = None
-    """The .weights file for a .cfg. Default: the one of the same name beside it."""
+    """The .weights, .caffemodel or .pb that goes with --model. Default: the one of the same name beside it."""
     labels: LocalPath | None = None
     """Class names, one per line. Default: those stored with the model, or else numbers."""
     checkpoint: str = "best"
@@ -299,20 +315,77 @@ class ModelSettings(Settings):
     """The input, as WxH. Default: the model's own."""
 
 
-class FreezeSettings(ModelSettings):
-    """Export a model, then reload each file and compare it with the model."""
+class SuppressionSettings(Settings):
+    score_threshold: Share = 0.25
+    """The lowest score that a file with NMS reports."""
+    iou_threshold: Share = 0.45
+    """In a file with NMS, a box that overlaps a better one of its class by more than this is dropped."""
+    max_per_class: Annotated[int, Field(ge=1, le=100_000)] = 300
+    """The most boxes of one class that a file with NMS reports for a picture."""
+    padded: bool = False
+    """Give NMS outputs a fixed shape, for TensorRT and NPUs: --max_detections rows a picture, and their count."""
+    max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
+    """The most boxes for a picture in a padded file, and in model_opencv.pb."""
 
-    formats: Annotated[tuple[Literal["pb", "darknet"], ...], Commas] = ("pb", "darknet")
-    """A comma-separated list of pb and darknet."""
+
+class FreezeSettings(SuppressionSettings, ModelSettings):
+    """Export a model, then reload each file in its own runtime and compare it with the model."""
+
+    formats: Annotated[tuple[Format, ...] | None, Commas] = None
+    """Of pb, darknet, onnx, tflite, saved_model, opencv and coreml. Default: pb,darknet, or what --precision suits."""
     output_dir: LocalPath | None = None
     """Where the files go. Default: export/ in a local run folder, or else here."""
+    precision: Literal["float32", "float16", "int8"] = "float32"
+    """float16 is for onnx, tflite and coreml, and int8 for tflite. Other formats stay float32."""
+    nms: bool = True
+    """For onnx and tflite, also write a file with NMS inside."""
+    batch_size: Annotated[int, Field(ge=1, le=256)] | None = None
+    """Fix the batch of the onnx and tflite files. Default: any, but 1 for tflite with NMS."""
+    opset: Annotated[int, Field(ge=11, le=21)] = 17
+    """Of the onnx files."""
+    data: AnyPath | None = None
+    """Records to calibrate and score int8 on, and to check any file on. Default for int8: those of the run."""
+    split: str = "val"
+    """The split that int8 is scored on. It is calibrated on the training split."""
+    max_ap50_drop: Share = 0.05
+    """An int8 export fails if any class loses more AP50 than this."""
 
 
-class DetectSettings(ModelSettings):
-    """Find objects in a picture or a folder, and write drawn copies and detections.json."""
+class AddNmsSettings(SuppressionSettings):
+    """Add per-class NMS to a YOLOv5, YOLOv8 or YOLO11 ONNX file, and check the result."""
+
+    input: LocalPath
+    """The ONNX file. Its output is [B, 4+C, A] as in YOLOv8 and YOLO11, or [B, A, 5+C] as in YOLOv5."""
+    output: LocalPath
+    """The ONNX file to write."""
+    layout: Literal["auto", "yolov8", "yolov5"] = "auto"
+    """Of that output. auto goes by the class names in the file, the output's values and its shape."""
+
+
+class BlobSettings(Settings):
+    scale: Annotated[float | None, BeforeValidator(_parse_fraction)] = None
+    """For a foreign model in OpenCV: blobFromImage's scalefactor, such as 1/255. Default: 1, or 1/255 for Darknet."""
+    mean: Annotated[tuple[float, float, float] | None, BeforeValidator(_parse_mean)] = None
+    """Its mean: one number or three, in the order in which the model takes the channels. Default: 0."""
+    swap_rb: bool | None = None
+    """Its swapRB: whether the model takes RGB, not BGR. Default: only for Darknet."""
+    crop: bool | None = None
+    """Its crop: fill the input and cut off the rest, in place of stretching. Default: no."""
+
+
+class DetectorSettings(ModelSettings):
+    engine: EngineName = "auto"
+    """What runs the model. auto takes the fastest that is installed and can read it."""
+    blob: BlobSettings = Field(default_factory=BlobSettings)
+    profile: bool = False
+    """Run the model in OpenCV, and print the time that each layer takes."""
+
+
+class DetectSettings(DetectorSettings):
+    """Find objects in a picture, a folder or a video, and write drawn copies and detections.json."""
 
     source: LocalPath
-    """A picture, or a folder of them."""
+    """A picture, a folder of pictures, or a video."""
     output_dir: LocalPath = Path("results")
     """Where the results go."""
     score_threshold: Share = 0.25
@@ -320,10 +393,10 @@ class DetectSettings(ModelSettings):
     iou_threshold: Share = 0.45
     """A box that overlaps a better one of its class by more than this is dropped."""
     draw: bool = True
-    """Write a drawn copy of each picture."""
+    """Write a drawn copy of each picture, or of the video."""
 
 
-class EvaluateSettings(ModelSettings):
+class EvaluateSettings(DetectorSettings):
     """Score a model on a split of a records folder."""
 
     data: AnyPath

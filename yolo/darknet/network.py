@@ -57,6 +57,7 @@ _REFUSED = (
     | dict.fromkeys(["softmax", "cost"], "it ends a classifier, not a detector")
     | {"contrastive": "contrastive networks are not supported"}
 )
+LETTERBOX_GREY = 128
 MAX_SIDE = 8192
 MAX_LAYERS = 2000
 MAX_FLOATS = 1 << 30  # For all weights together, and for one picture's output of any layer.

@@ -4,7 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -160,16 +160,13 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return _to_rgb(image).transpose(_UPRIGHT[orientation]) if orientation != 1 else _to_rgb(image)
 
 
-def decode_image(data: bytes) -> Image.Image:
+def decode_pixels(data: bytes, upright: bool = True) -> np.ndarray:
+    """uint8 RGB [H, W, 3]. The boxes of records go with the pixels as TensorFlow sees them: not upright."""
     with _opened(data) as image:
-        return upright_rgb(image)
-
-
-def decode_stored(data: bytes) -> Image.Image:
-    """The pixels as TensorFlow sees them, which is with no EXIF turn. The boxes of all records go with those."""
-    with _opened(data) as image:
-        image.load()
-        return _to_rgb(image)
+        if image.format == "JPEG" and image.mode == "RGB" and not (upright and _orientation(image) != 1):
+            with suppress(KeyError, ValueError):  # This makes no copy, but Pillow forgives more.
+                return simplejpeg.decode_jpeg(data)
+        return np.asarray(upright_rgb(image) if upright else _to_rgb(image))
 
 
 def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:

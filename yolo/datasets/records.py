@@ -117,6 +117,11 @@ class Records:
     folder: Location
     index: Index
 
+    @property
+    def train_name(self) -> str:
+        """The split to learn from, unless the user names one."""
+        return next(name for name in ("train", "trainval", *self.index.splits) if name in self.index.splits)
+
     def split(self, name: str) -> Split:
         if name not in self.index.splits:
             raise YoloError(f"{self.folder}: there is no split {name!r}. Choose from: {', '.join(self.index.splits)}.")

@@ -1,23 +1,18 @@
 """model.cfg, model.weights and model.names, for Darknet and OpenCV."""
 
 from pathlib import Path
-from typing import Any
 
-from yolo.darknet.network import read_network
-from yolo.darknet.weights import read_weights, write_weights
+from yolo.darknet.weights import write_weights
 from yolo.datasets.names import write_names
+from yolo.export.job import File, Job
 from yolo.files import write_text
-from yolo.inference.engines import Engine, NetworkEngine
-from yolo.runs.locate import DarknetModel
+from yolo.runs.export_info import ModelInfo
 
 
-def write(model: DarknetModel, folder: Path) -> dict[str, dict[str, Any]]:
-    write_text(folder / "model.cfg", model.network.to_cfg())
-    write_weights(folder / "model.weights", model.network, model.arrays)
-    write_names(folder / "model.names", model.names)
-    return {"model.weights": {}, "model.cfg": {}, "model.names": {}}
+def files(job: Job) -> list[File]:
+    def write(path: Path, info: ModelInfo) -> None:
+        write_weights(path, job.model.network, job.model.arrays)
+        write_text(path.with_suffix(".cfg"), job.model.network.to_cfg())
+        write_names(path.with_suffix(".names"), info.classes)
 
-
-def reload(folder: Path) -> Engine:
-    network = read_network(folder / "model.cfg")
-    return NetworkEngine(network, read_weights(folder / "model.weights", network))
+    return [File("model.weights", write, ("tensorflow",), {}, companions=("model.cfg", "model.names"))]

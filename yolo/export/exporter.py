@@ -1,19 +1,22 @@
-"""Writing an export folder. No file is left there until it has been reloaded and compared with the model.
-
-A format is a module with `write(model, folder)`, which describes the files that it wrote, the main one first, and
-`reload(folder)`, which gives an engine.
-"""
+"""Writing an export folder. No file is left there until it has been reloaded and compared with the model."""
 
 import hashlib
+import importlib
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo.config.settings import FreezeSettings
+from yolo.config.settings import Format, FreezeSettings
 from yolo.console import table
+from yolo.datasets.records import Split
 from yolo.errors import YoloError
+from yolo.export import samples
+from yolo.export.comparison import probe_pictures
+from yolo.export.job import Job
+from yolo.export.proof import Prover, naming_layers
+from yolo.extras import Extra, has_opencv_readers, install_command, require_extra
 from yolo.files import staged_output, write_json
 from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
 from yolo.runs.locate import DarknetModel, locate_from_settings
@@ -21,24 +24,52 @@ from yolo.runtime import start_tensorflow
 
 logger = logging.getLogger(__name__)
 
-TOLERANCE = 1e-3
+MAX_FLOATS = 500_000_000  # Protocol buffers and flatbuffers end at 2 GB.
+REAL_PROBES = 4
+
+
+class _Writer(NamedTuple):
+    module: str  # In this package, with a function `files(job)`.
+    extra: Extra | None = None
+    precisions: tuple[str, ...] = ()  # Beside float32.
+
+
+WRITERS: dict[Format, _Writer] = {
+    "pb": _Writer("frozen_graph"),
+    "darknet": _Writer("darknet_files"),
+    "onnx": _Writer("onnx_files", "onnx", ("float16",)),
+    "tflite": _Writer("tflite", "tflite", ("float16", "int8")),
+    "saved_model": _Writer("saved_model"),
+    "opencv": _Writer("opencv_graph", "opencv"),
+    "coreml": _Writer("coreml", "coreml", ("float16",)),
+}
+DEFAULT_FORMATS: dict[str, tuple[Format, ...]] = {
+    "float32": ("pb", "darknet"),
+    "float16": ("onnx", "tflite"),
+    "int8": ("tflite",),
+}
 
 
 def export_model(settings: FreezeSettings) -> Path:
     """Writes the export folder and returns its path."""
-    model = locate_from_settings(settings)
+    formats, model = _choose_formats(settings), locate_from_settings(settings)
     if not isinstance(model, DarknetModel):
         raise YoloError(f"{model.path}: this is already frozen. Give the run folder, or the cfg and weights.")
+    if model.network.floats > MAX_FLOATS and formats != ["darknet"]:
+        raise YoloError(f"{model.path}: only Darknet's files can hold over 2 GB of weights. Use --formats=darknet.")
     home = model.run.path if model.run and isinstance(model.run.path, Path) else Path()
     folder = settings.output_dir or home / "export"
     if model.path.resolve().parent == folder.resolve():
         raise YoloError(f"{folder}: the model's own weights are in this folder. Choose another --output_dir.")
+    records = samples.open_samples(settings, model)
+    train = records.split(records.train_name) if records else None
+    val = records.split(settings.split) if records and settings.precision == "int8" else None
     info = _describe(model)
     earlier = read_export_info(folder) if (folder / INFO_FILE).exists() else None
     replaceable = {INFO_FILE, *earlier.files} if earlier else set()
 
     with staged_output(folder, INFO_FILE, replaceable) as scratch:
-        written = _write_and_check(model, settings.formats, scratch)
+        written = _write_and_check(Job(model, settings), formats, scratch, train, val)
         # Other formats of the same model stay. Those of another model would no longer match model.json.
         if earlier and earlier.model_sha256 == info.model_sha256:
             info.files |= {name: facts for name, facts in earlier.files.items() if (folder / name).exists()}
@@ -46,13 +77,25 @@ def export_model(settings: FreezeSettings) -> Path:
         info.files |= written
         write_json(scratch / INFO_FILE, info.model_dump())
 
-    rows = [
-        [name, f"{(folder / name).stat().st_size:,}", f"{facts['max_difference']:.1e}" if facts else ""]
-        for name, facts in written.items()
-    ]
     replaced = ", in place of an earlier model" if earlier and earlier.model_sha256 != info.model_sha256 else ""
-    logger.info(f"Wrote to {folder}{replaced}:\n{table([['', 'bytes', 'difference when reloaded'], *rows])}")
+    logger.info(f"Wrote to {folder}{replaced}:\n{_tabulate(folder, written)}")
+    if "coreml" in formats:
+        logger.info("Core ML runs only on a Mac, so its numbers have not been checked. Compare them there.")
     return folder
+
+
+def _choose_formats(settings: FreezeSettings) -> list[Format]:
+    precision = settings.precision
+    formats = list(dict.fromkeys(settings.formats or DEFAULT_FORMATS[precision]))
+    able = [name for name, writer in WRITERS.items() if precision in ("float32", *writer.precisions)]
+    if set(able).isdisjoint(formats):
+        raise YoloError(f"--precision={precision} is for {' and '.join(able)}. Add one to --formats, or leave it out.")
+    for name in formats:
+        if extra := WRITERS[name].extra:
+            require_extra(extra, f"--formats={name}")
+    if "opencv" in formats and not has_opencv_readers():
+        raise YoloError(f"--formats=opencv: OpenCV 5 cannot read it. Use onnx, or: {install_command('opencv')}")
+    return formats
 
 
 def _describe(model: DarknetModel) -> ExportInfo:
@@ -69,35 +112,44 @@ def _describe(model: DarknetModel) -> ExportInfo:
         preprocessing["before_blobFromImage"] = "fit the picture inside the input, centred on grey 128"
     blob = {"scalefactor": 1 / 255, "size": [width, height], "mean": [0, 0, 0], "swapRB": True, "crop": False}
     return ExportInfo(
-        classes=model.names,
-        width=width,
-        height=height,
-        resize="letterbox" if network.letterbox else "stretch",
+        **model.info.model_dump(include=set(ExportInfo.model_fields)),
         preprocessing=preprocessing | {"blobFromImage": blob},
         model_sha256=digest.hexdigest(),
         files={},
     )
 
 
-def _write_and_check(model: DarknetModel, formats: tuple[str, ...], folder: Path) -> dict[str, dict[str, Any]]:
+def _write_and_check(
+    job: Job, formats: list[Format], folder: Path, train: Split | None, val: Split | None
+) -> dict[str, dict[str, Any]]:
+    model, probes = job.model, probe_pictures(job.model.network.size_wh)
+    if train:
+        real = samples.input_pixels(list(samples.spread(train, REAL_PROBES).values()), train, model.info)
+        # Noise lies outside the ranges that int8 is calibrated for.
+        probes = real if val else np.concatenate([real, probes])
+    if train and val:
+        job.calibration = samples.input_pixels(samples.calibration_records(train, model.names), train, model.info)
+        logger.info(f"Calibrating on {len(job.calibration):,} pictures of {train.name}.")
     start_tensorflow()
-    from yolo.export import darknet_files, frozen_graph
-    from yolo.inference.engines import NetworkEngine
+    import tensorflow as tf
 
-    probe = np.random.default_rng(0).random((2, *model.network.image), np.float32)
-    expected = NetworkEngine(model.network, model.arrays)(probe)
-    written: dict[str, dict[str, Any]] = {}
-    for name in dict.fromkeys(formats):
-        module = {"pb": frozen_graph, "darknet": darknet_files}[name]
-        files = module.write(model, folder)
-        outputs = module.reload(folder)(probe)
-        # Relative above 1, since a box that is far too large is never exact.
-        errors = [np.abs(outputs[key] - value) / np.maximum(np.abs(value), 1) for key, value in expected.items()]
-        difference, main_file = float(np.max([error.max() for error in errors])), next(iter(files))
-        if not difference <= TOLERANCE:
-            raise YoloError(
-                f"{model.path}: as {main_file} its outputs differ by {difference:.1e}. Nothing was exported."
-            )
-        files[main_file]["max_difference"] = difference
-        written |= files
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # On a GPU, it would round the reference.
+    prover, written = Prover(model, probes), {}
+    for name in formats:
+        with naming_layers(model, f"the {name} export"):
+            for file in importlib.import_module(f"yolo.export.{WRITERS[name].module}").files(job):
+                written[file.name] = facts = prover.write(file, folder)
+                written |= {companion: {} for companion in file.companions}
+                if val and file.precision == "int8" and not file.suppression:
+                    reduced = prover.reload(folder / file.name, model.info, file.engines[0])
+                    facts["ap50"] = samples.compare_scores(prover.reference, reduced, val, job.settings.max_ap50_drop)
     return written
+
+
+def _tabulate(folder: Path, written: dict[str, dict[str, Any]]) -> str:
+    def row(name: str, facts: dict[str, Any]) -> list[str]:
+        size = sum(path.stat().st_size for path in (folder / name, *(folder / name).rglob("*")) if path.is_file())
+        checked = facts.get("checked_in")
+        return [name, f"{size:,}", f"{facts['max_difference']:.1e}" if checked else "", ", ".join(checked or ())]
+
+    return table([["", "bytes", "difference", "when reloaded in"], *(row(*item) for item in written.items())])

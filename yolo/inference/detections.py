@@ -13,7 +13,7 @@ class Detections:
     scores: np.ndarray  # float32 [K]
     labels: np.ndarray  # int64 [K], from 0.
     names: list[str]  # [K]
-    best_score: float  # The highest score in the picture, even if it is below the threshold.
+    best_score: float  # The highest score in the picture, even below the threshold. 0 if a model with NMS found none.
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -1,41 +1,49 @@
 """Boxes and labels drawn on a picture."""
 
 import functools
+import math
+import threading
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from yolo.inference import fonts
 from yolo.inference.detections import Detections
 from yolo.pages import class_colour
 
-
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    # Pillow's own font has only Western letters, so try two that are often installed.
-    for name in ("DejaVuSans.ttf", "Arial.ttf"):
-        try:
-            return ImageFont.truetype(name, size)
-        except OSError:
-            continue
-    return ImageFont.load_default(size)
+SIGNATURE = "yolotf"  # In each drawn file, so that only our own are ever replaced.
+MAX_NAME_LETTERS = 60
+_FONT_LOCK = threading.Lock()  # Also so that a missing font is reported once.
 
 
 def draw_detections(image: Image.Image, detections: Detections) -> None:
-    texts = [f"{name} {score:.2f}" for name, score in zip(detections.names, detections.scores, strict=True)]
-    draw_boxes(image, detections.boxes, detections.labels.tolist(), texts)
+    notes = [f" {score:.2f}" for score in detections.scores]
+    draw_boxes(image, detections.boxes, detections.labels.tolist(), detections.names, notes)
 
 
-def draw_boxes(image: Image.Image, boxes: np.ndarray, labels: Sequence[int], texts: Sequence[str]) -> None:
-    """Draws boxes [K, 4], in pixels, on an RGB image in place. Texts go over boxes, and earlier ones over later."""
-    canvas = ImageDraw.Draw(image)
-    font_size = max(11, max(image.size) // 50)
-    font, line_width = _font(font_size), max(2, font_size // 6)
-    rows = list(zip(boxes.tolist(), labels, texts, strict=True))
-    for box, label, _ in reversed(rows):
-        canvas.rectangle(box, outline=class_colour(label), width=line_width)
-    for box, label, text in reversed(rows):
-        width, height = canvas.textlength(text, font) + 2 * line_width, font_size * 1.25
-        x, y = max(0, min(box[0], image.width - width)), max(0, box[1] - height)
-        canvas.rectangle((x, y, x + width, y + height), fill=class_colour(label))
-        canvas.text((x + line_width, y + height / 2), text, fill="black", font=font, anchor="lm")
+def draw_boxes(
+    image: Image.Image, boxes: np.ndarray, labels: Sequence[int], names: Sequence[str], notes: Sequence[str] = ()
+) -> None:
+    """Draws boxes [K, 4], in pixels, on an RGB image in place. Names go over boxes, and earlier ones over later."""
+    canvas, font_size = ImageDraw.Draw(image), max(12, max(image.size) // 45)
+    rows = list(zip(boxes.tolist(), labels, names, notes or [""] * len(names), strict=True))
+    for box, label, *_ in reversed(rows):
+        canvas.rectangle(box, outline=class_colour(label), width=max(2, font_size // 6))
+    for box, label, name, note in reversed(rows):
+        with _FONT_LOCK:
+            tag = _tag(fonts.legible_name(name[:MAX_NAME_LETTERS], label) + note, label, font_size)
+        image.paste(tag, (max(0, min(round(box[0]), image.width - tag.width)), max(0, round(box[1]) - tag.height)))
+
+
+@functools.lru_cache(1024)
+def _tag(text: str, label: int, font_size: int) -> Image.Image:
+    """The text on its class's colour."""
+    runs, margin = fonts.runs(text, font_size), max(2, font_size // 6)
+    widths = [font.getlength(part) for part, font in runs]
+    tag = Image.new("RGB", (math.ceil(sum(widths)) + 2 * margin, round(font_size * 1.35)), class_colour(label))
+    canvas, x = ImageDraw.Draw(tag), float(margin)
+    for (part, font), width in zip(runs, widths, strict=True):
+        canvas.text((x, round(font_size * 1.03)), part, fill="black", font=font, anchor="ls")
+        x += width
+    return tag

@@ -2,50 +2,47 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from yolo.config.settings import EvaluateSettings
 from yolo.console import progress, table
 from yolo.datasets.foreign import open_any_records
-from yolo.datasets.images import decode_stored
+from yolo.datasets.images import decode_pixels
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import Record, Split
 from yolo.errors import YoloError
 from yolo.files import write_json
-from yolo.inference.loading import load_detector
+from yolo.inference.detector import Detector
+from yolo.inference.loading import open_detector
+from yolo.inference.resizing import Prepared
 from yolo.metrics.boxes import Picture
 from yolo.metrics.coco import coco_scores
 from yolo.metrics.voc import mean_score, rank_detections
 from yolo.runs.locate import locate_from_settings
 from yolo.threads import map_ahead
 
-if TYPE_CHECKING:
-    from yolo.inference.detector import Detector, Prepared
-
 logger = logging.getLogger(__name__)
 
 
-def prepare_split(
-    detector: "Detector", split: Split, numbers: range | None = None
-) -> Iterator[tuple[Record, "Prepared"]]:
+def prepare_split(detector: Detector, split: Split, numbers: range | None = None) -> Iterator[tuple[Record, Prepared]]:
     """All pictures at the network's size, or those with these numbers."""
 
-    def prepare(record: Record) -> tuple[Record, "Prepared"]:
+    def prepare(record: Record) -> tuple[Record, Prepared]:
         try:
-            return record._replace(encoded=b""), detector.prepare(np.asarray(decode_stored(record.encoded)))
+            return record._replace(encoded=b""), detector.prepare(decode_pixels(record.encoded, upright=False))
         except UnusableError as error:
             raise YoloError(
                 f"{split.folder}: the picture {record.filename} is {error}. Make the records again."
             ) from None
 
-    return map_ahead(prepare, split if numbers is None else split.read(numbers), ahead=16)
+    return map_ahead(prepare, split if numbers is None else split.read(numbers), detector.ahead)
 
 
 def detect_split(
-    detector: "Detector",
-    prepared: Iterable[tuple[Record, "Prepared"]],
+    detector: Detector,
+    prepared: Iterable[tuple[Record, Prepared]],
     label_map: np.ndarray,
     score_threshold: float,
     iou_threshold: float,
@@ -70,18 +67,19 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     """Prints the figures, writes them if asked, and returns them."""
     split = open_any_records(settings.data).split(settings.split)
     model = locate_from_settings(settings)
-    label_map = _map_labels(model.names, split)
+    label_map = map_labels(model.info.classes, split)
     if settings.output:
         settings.output.parent.mkdir(parents=True, exist_ok=True)
-    detector = load_detector(model)
-    prepared = progress(prepare_split(detector, split), split.images, "evaluating")
-    pictures = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
+    with open_detector(model, settings) as detector:
+        prepared = progress(prepare_split(detector, split), split.images, "evaluating")
+        pictures = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
 
     report = score_pictures(pictures, split.classes) | {
         "split": split.name,
         "images": split.images,
         "score_threshold": settings.score_threshold,
         "iou_threshold": settings.iou_threshold,
+        "score_floor": detector.score_floor,
     }
     if report["ap50"] is None:
         raise YoloError(f"{settings.data}: the {split.name} split has no boxes to score against. Use another --split.")
@@ -124,13 +122,18 @@ def _describe(report: dict[str, Any]) -> str:
         table([["", "boxes", "AP50", "VOC07", "COCO AP", "best F1", "at score"], *rows]),
         "COCO: AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}".format(**report["coco"]),
     ]
+    if (floor := report["score_floor"]) > report["score_threshold"]:
+        lines.append(
+            f"This model has a score floor of {floor:g} built in, which lowers AP. "
+            f"To compare another with it, score that with --score_threshold={floor:g}."
+        )
     if point := report["best_f1"]:
         advice = "F1 is best at --score_threshold={threshold:.3g}: precision {precision:.3f}, recall {recall:.3f}."
         lines.append(advice.format(**point))
     return "\n".join(lines)
 
 
-def _map_labels(names: Sequence[str], split: Split) -> np.ndarray:
+def map_labels(names: Sequence[str], split: Split) -> np.ndarray:
     """Classes are matched by name. A model whose classes are only numbered is taken to have the records' order."""
     labels = {name: label for label, name in enumerate(split.classes)}
     if labels.keys().isdisjoint(names):

@@ -1,23 +1,134 @@
-"""From a located model to a detector. TensorFlow starts here, after the files have been checked."""
+"""From a located model to a detector. A runtime is imported only here, after the files have been checked."""
 
-from typing import TYPE_CHECKING
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from yolo.runs.locate import DarknetModel, FrozenModel
+from yolo.config.settings import BlobSettings, DetectorSettings, EngineName
+from yolo.errors import YoloError
+from yolo.extras import has_extra, has_opencv_readers, install_command, require_extra
+from yolo.inference.detector import Detector
+from yolo.inference.engine import Engine
+from yolo.runs.export_info import ModelInfo
+from yolo.runs.foreign import ForeignModel
+from yolo.runs.locate import DarknetModel, ExportedModel, Model
 from yolo.runtime import start_tensorflow
 
-if TYPE_CHECKING:
-    from yolo.inference.detector import Detector
+logger = logging.getLogger(__name__)
+
+_NO_BLOB = BlobSettings()
 
 
-def load_detector(model: DarknetModel | FrozenModel) -> "Detector":
-    start_tensorflow()
-    from yolo.inference.detector import Detector
-    from yolo.inference.engines import FrozenGraphEngine, NetworkEngine
+@contextmanager
+def open_detector(model: Model, settings: DetectorSettings) -> Iterator[Detector]:
+    """For a command: it says what runs the model, and at the end what each layer took."""
+    detector = load_detector(model, settings.engine, settings.blob, settings.profile)
+    could_be_faster = isinstance(model, DarknetModel) and not (has_extra("onnx") or _has_gpu())
+    advice = f". On a CPU, ONNX Runtime is faster: {install_command('onnx')}" * could_be_faster
+    logger.info(f"Engine: {detector.engine.name}{advice}")
+    yield detector
+    if settings.profile:
+        logger.info(f"Time for one picture:\n{detector.engine.describe_times()}")
 
-    if isinstance(model, FrozenModel):
-        info = model.info
-        return Detector(
-            FrozenGraphEngine(model.path), model.names, (info.width, info.height), info.resize == "letterbox"
+
+def load_detector(
+    model: Model, engine: EngineName = "auto", blob: BlobSettings = _NO_BLOB, profile: bool = False
+) -> Detector:
+    if blob != _NO_BLOB and isinstance(model, ExportedModel):
+        raise YoloError(f"{model.path}: an export records its own preprocessing. Leave the --blob flags out.")
+    if blob == _NO_BLOB and isinstance(model, ForeignModel):
+        raise YoloError(
+            f"{model.path}: a foreign model needs blobFromImage's settings. Give those that it was trained with: "
+            "--blob.scale, --blob.mean, --blob.swap_rb and --blob.crop. If all are the default, give --blob.scale=1."
         )
-    network = model.network
-    return Detector(NetworkEngine(network, model.arrays), model.names, network.size_wh, network.letterbox)
+    needs_opencv = profile or blob != _NO_BLOB
+    if needs_opencv and engine not in ("auto", "opencv"):
+        raise YoloError("--profile and the --blob flags work in OpenCV only. Leave them out, or --engine.")
+    able = _able_engines(model)
+    engine = "opencv" if needs_opencv else able[0] if engine == "auto" else engine
+    if engine not in able:
+        raise YoloError(f"{model.path}: {engine} cannot run this. It needs --engine={' or '.join(able)}.")
+    if engine == "opencv":
+        return _in_opencv(model, blob, profile)
+    assert not isinstance(model, ForeignModel)
+    if engine == "tensorflow":
+        start_tensorflow()
+    else:
+        require_extra("onnx" if engine == "onnxruntime" else "tflite", model.path)
+    opened = _open_network(model, engine) if isinstance(model, DarknetModel) else _open_export(model)
+    return Detector(opened, model.info)
+
+
+def _has_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi"))
+
+
+def _able_engines(model: Model) -> list[EngineName]:
+    """The fastest that is installed comes first."""
+    if isinstance(model, DarknetModel):
+        prefers_onnx = has_extra("onnx")
+        if prefers_onnx and _has_gpu():
+            from yolo.inference import onnx_engine
+
+            prefers_onnx = onnx_engine.has_gpu()
+        return ["onnxruntime", "tensorflow", "opencv"] if prefers_onnx else ["tensorflow", "onnxruntime", "opencv"]
+    if isinstance(model, ForeignModel):
+        return ["opencv"]
+    has_nms = model.info.suppression is not None
+    match model.path.suffix:
+        case ".onnx":
+            return ["onnxruntime"] if has_nms else ["onnxruntime", "opencv"]
+        case ".tflite":
+            return ["litert"]
+        case ".pb":
+            return ["opencv"] if has_nms else ["tensorflow", "opencv"]
+    return ["tensorflow"]
+
+
+def _open_network(model: DarknetModel, engine: EngineName) -> Engine:
+    if engine == "onnxruntime":
+        from yolo.inference.onnx_engine import OnnxEngine
+
+        return OnnxEngine.of_network(model.network, model.arrays)
+    from yolo.inference.tensorflow_engines import NetworkEngine
+
+    return NetworkEngine(model.network, model.arrays)
+
+
+def _open_export(model: ExportedModel) -> Engine:
+    path = model.path
+    try:
+        if path.suffix == ".onnx":
+            from yolo.inference.onnx_engine import OnnxEngine
+
+            return OnnxEngine(path.read_bytes())
+        if path.suffix == ".tflite":
+            from yolo.inference.litert_engine import LiteRtEngine
+
+            return LiteRtEngine(path.read_bytes())
+        from yolo.inference.tensorflow_engines import FrozenGraphEngine, SavedModelEngine
+
+        return (SavedModelEngine if path.is_dir() else FrozenGraphEngine)(path, model.info.size_wh)
+    except Exception as error:  # The runtimes' errors have no narrower base.
+        reason = " ".join(str(error).split())[:300]
+        raise YoloError(f"{path}: this is damaged, or was not made by yolotf ({reason}). Freeze it again.") from None
+
+
+def _in_opencv(model: Model, blob: BlobSettings, profile: bool) -> Detector:
+    require_extra("opencv", model.path)
+    if model.path.suffix != ".onnx" and not has_opencv_readers():
+        raise YoloError(f"{model.path}: OpenCV 5 has no reader for this. Install OpenCV 4: {install_command('opencv')}")
+    from yolo.inference import opencv_engine
+
+    info: ModelInfo = model.info.model_copy(update={"resize": "crop"} if blob.crop else {})
+    if isinstance(model, ForeignModel):
+        read = opencv_engine.foreign_reader(model)
+    else:
+        blob = opencv_engine.OUR_BLOB.model_copy(update=blob.model_dump(exclude_none=True))
+        if isinstance(model, DarknetModel):
+            read = opencv_engine.darknet_reader(model.network, model.arrays)
+            info.suppression = opencv_engine.darknet_suppression(model.network)
+        else:
+            read = opencv_engine.export_reader(model.path)
+    return Detector(opencv_engine.OpenCvEngine(model.path, read, blob, profile), info)

@@ -2,44 +2,43 @@
 
 from collections.abc import Callable
 
-import tensorflow as tf
+from yolo.model.ops import Ops, Tensor
 
 
-def _with_outer_slope(x: tf.Tensor, low: float, high: float, slope: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """The part of x inside low..high, and the rest times the slope."""
-    inside = tf.clip_by_value(x, low, high)
-    return inside, slope * (x - inside)
+def _with_outer_slope(ops: Ops, x: Tensor, low: float, high: float, inner: float, outer: float) -> Tensor:
+    """Through 0, with one slope inside low..high and another outside."""
+    return ops.clip(x, low, high) * (inner - outer) + x * outer
 
 
-def _plse(x: tf.Tensor) -> tf.Tensor:
-    inside, outside = _with_outer_slope(x, -4.0, 4.0, 0.01)
-    return inside / 8 + 0.5 + outside
+def _stair(ops: Ops, x: Tensor) -> Tensor:
+    steps = ops.apply("floor", x * 0.5)
+    return steps + ops.apply("relu", x - steps * 2.0 - 1.0)
 
 
-def _stair(x: tf.Tensor) -> tf.Tensor:
-    steps = tf.floor(x / 2)
-    return steps + tf.nn.relu(x - 2 * steps - 1)
+def _selu(ops: Ops, x: Tensor) -> Tensor:
+    positive = ops.apply("relu", x)
+    return (positive + ops.apply("elu", x - positive) * 1.6732) * 1.0507
 
 
-ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "linear": lambda x: x,
-    "leaky": lambda x: tf.nn.leaky_relu(x, 0.1),
-    "revleaky": lambda x: tf.nn.leaky_relu(x, 0.1),
-    "relie": lambda x: tf.nn.leaky_relu(x, 0.01),
-    "ramp": lambda x: tf.nn.relu(x) + 0.1 * x,
-    "relu": tf.nn.relu,
-    "relu6": tf.nn.relu6,
-    "logistic": tf.sigmoid,
-    "loggy": lambda x: 2 * tf.sigmoid(x) - 1,
-    "tanh": tf.tanh,
-    "hardtan": lambda x: tf.clip_by_value(x, -1.0, 1.0),
-    "lhtan": lambda x: tf.add(*_with_outer_slope(x, 0.0, 1.0, 0.001)),
-    "plse": _plse,
+ACTIVATIONS: dict[str, Callable[[Ops, Tensor], Tensor]] = {
+    "linear": lambda ops, x: x,
+    "leaky": lambda ops, x: ops.leaky_relu(x, 0.1),
+    "revleaky": lambda ops, x: ops.leaky_relu(x, 0.1),
+    "relie": lambda ops, x: ops.leaky_relu(x, 0.01),
+    "ramp": lambda ops, x: ops.apply("relu", x) + x * 0.1,
+    "relu": lambda ops, x: ops.apply("relu", x),
+    "relu6": lambda ops, x: ops.apply("relu6", x),
+    "logistic": lambda ops, x: ops.apply("sigmoid", x),
+    "loggy": lambda ops, x: ops.apply("sigmoid", x) * 2.0 - 1.0,
+    "tanh": lambda ops, x: ops.apply("tanh", x),
+    "hardtan": lambda ops, x: ops.clip(x, -1.0, 1.0),
+    "lhtan": lambda ops, x: _with_outer_slope(ops, x, 0.0, 1.0, 1.0, 0.001),
+    "plse": lambda ops, x: _with_outer_slope(ops, x, -4.0, 4.0, 0.125, 0.01) + 0.5,
     "stair": _stair,
-    "elu": tf.nn.elu,
-    "selu": lambda x: 1.0507 * (tf.nn.relu(x) + 1.6732 * tf.nn.elu(tf.minimum(x, 0.0))),
-    "gelu": lambda x: 0.5 * x * (1 + tf.tanh(x * (0.797885 + 0.035677 * x * x))),
-    "swish": lambda x: x * tf.sigmoid(x),
-    "mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
-    "hard_mish": lambda x: 0.5 * x * tf.clip_by_value(x + 2, 0.0, 2.0),
+    "elu": lambda ops, x: ops.apply("elu", x),
+    "selu": _selu,
+    "gelu": lambda ops, x: x * (ops.apply("tanh", x * (x * x * 0.035677 + 0.797885)) * 0.5 + 0.5),
+    "swish": lambda ops, x: x * ops.apply("sigmoid", x),
+    "mish": lambda ops, x: ops.mish(x),
+    "hard_mish": lambda ops, x: x * ops.clip(x * 0.5 + 1.0, 0.0, 1.0),
 }

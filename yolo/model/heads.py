@@ -1,95 +1,119 @@
-"""What the numbers of each kind of head mean."""
+"""What the numbers of each kind of head mean.
 
-import tensorflow as tf
+Decoding keeps to three axes, which every runtime reads alike, and to constants no longer than a side of the grid.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
 
 from yolo.darknet.heads import AnchorHead, Detection, GaussianYolo, Region
 from yolo.darknet.layer import Head
+from yolo.darknet.network import Network
+from yolo.model.ops import Ops, Tensor
 
-MAX_LOG_SIZE = 20.0  # Far beyond any real box; it keeps exp() finite.
-
-
-def to_boxes(
-    head: AnchorHead, entries: tf.Tensor, cells_xy: tf.Tensor, anchors_wh: tf.Tensor, size_wh: tuple[int, int]
-) -> tf.Tensor:
-    """Boxes [..., 4] as x1, y1, x2, y2 in fractions of the input.
-
-    Args:
-        head: The layer.
-        entries: [..., BOX_ENTRIES]: the box's part of the head's input, so already past the logistic under new_coords.
-        cells_xy: [..., 2]: column and row.
-        anchors_wh: [..., 2]: in input pixels.
-        size_wh: The network's input.
-    """
-    xy, wh = tf.split(entries[..., ::2] if isinstance(head, GaussianYolo) else entries, 2, axis=-1)
-    if head.new_coords:
-        gains = 4.0 * tf.square(wh)
-    else:
-        xy, gains = tf.sigmoid(xy), tf.exp(tf.minimum(wh, MAX_LOG_SIZE))
-    corners_xy = cells_xy - (head.scale_x_y - 1) / 2
-    centres = (xy * head.scale_x_y + corners_xy) / tf.constant([head.shape.width, head.shape.height], tf.float32)
-    halves = gains * (anchors_wh / (2.0 * tf.constant(size_wh, tf.float32)))
-    return tf.concat([centres - halves, centres + halves], axis=-1)
+LOG_SIZES = (-80.0, 20.0)  # Far beyond any real box; they keep exp() finite.
 
 
-def decode(head: Head, output: tf.Tensor, size_wh: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
+def decode_heads(network: Network, heads: Sequence[Tensor], ops: Ops) -> dict[str, Tensor]:
+    """`boxes` [N, A, 4] (x1, y1, x2, y2 in fractions of the input) and `scores` [N, A, C]."""
+    with ops.scope("decode"):
+        decoded = [decode(head, x, network.size_wh, ops) for head, x in zip(network.heads, heads, strict=True)]
+        boxes, scores = (ops.concat(parts, 1) if len(parts) > 1 else parts[0] for parts in zip(*decoded, strict=True))
+    return {"boxes": boxes, "scores": scores}
+
+
+def decode(head: Head, output: Tensor, size_wh: tuple[int, int], ops: Ops) -> tuple[Tensor, Tensor]:
     """Boxes [N, slots, 4] and scores [N, slots, classes] from the head's input [N, rows, columns, channels]."""
     match head:
         case AnchorHead():
-            boxes, scores = _decode_anchors(head, output, size_wh)
+            return _decode_anchors(head, output, size_wh, ops)
         case Detection():
-            boxes, scores = _decode_v1(head, output)
-        case _:
-            raise NotImplementedError(type(head).__name__)
-    return tf.reshape(boxes, [-1, head.slots, 4]), tf.reshape(scores, [-1, head.slots, head.classes])
+            return _decode_v1(head, output, ops)
+    raise NotImplementedError(type(head).__name__)
 
 
-def _cells_xy(rows: int, columns: int) -> tf.Tensor:
-    """[cells, 1, 2]. The grid is computed, since as a constant it could outweigh a small model."""
-    cells = tf.range(rows * columns)
-    return tf.cast(tf.stack([cells % columns, cells // columns], axis=1), tf.float32)[:, None]
+def split_anchors(head: AnchorHead, output: Tensor, ops: Ops) -> list[Tensor]:
+    """The box entries, objectness and classes, each [N, slots, entries]."""
+    sizes = [head.BOX_ENTRIES, 1, head.classes]
+    return ops.split(ops.reshape(output, [head.slots, sum(sizes)]), sizes)
 
 
-def split_anchors(head: AnchorHead, output: tf.Tensor) -> list[tf.Tensor]:
-    """The box entries, objectness and classes, each [N, cells, anchors, entries]."""
-    rows, columns, channels = head.shape
-    entries = tf.reshape(output, [-1, rows * columns, len(head.mask), channels // len(head.mask)])
-    return tf.split(entries, [head.BOX_ENTRIES, 1, head.classes], axis=3)
+def offsets_and_gains(head: AnchorHead, box_entries: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
+    """For [N, K, BOX_ENTRIES]: each centre in cells from its cell's corner, and each size over its anchor's.
 
-
-def anchor_boxes(head: AnchorHead, box_entries: tf.Tensor, size_wh: tuple[int, int]) -> tf.Tensor:
-    """[N, cells, anchors, 4]"""
-    return to_boxes(head, box_entries, _cells_xy(*head.shape[:2]), tf.constant(head.anchors_wh), size_wh)
-
-
-def _decode_anchors(head: AnchorHead, output: tf.Tensor, size_wh: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
-    box_entries, objectness, classes = split_anchors(head, output)
-    if not head.new_coords:
-        objectness = tf.sigmoid(objectness)
-        classes = tf.nn.softmax(classes) if isinstance(head, Region) else tf.sigmoid(classes)
+    Under new_coords, the entries are already past the logistic.
+    """
     if isinstance(head, GaussianYolo):
-        objectness *= 1 - tf.reduce_mean(tf.sigmoid(box_entries[:, :, :, 1::2]), axis=3, keepdims=True)
-    return anchor_boxes(head, box_entries, size_wh), objectness * classes
+        box_entries = ops.slice(box_entries, 2, 0, head.BOX_ENTRIES, 2)
+    xy, wh = ops.split(box_entries, [2, 2])
+    if head.new_coords:
+        gains = wh * wh * 4.0
+    else:
+        xy, gains = ops.apply("sigmoid", xy), ops.apply("exp", ops.clip(wh, *LOG_SIZES))
+    return xy if head.scale_x_y == 1 else xy * head.scale_x_y - (head.scale_x_y - 1) / 2, gains
 
 
-def split_v1(head: Detection, output: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Class scores [N, cells, classes], confidences [N, cells, boxes] and box entries [N, cells, boxes, 4]."""
-    cells = head.side**2
-    classes, confidences, boxes = tf.split(output, [cells * head.classes, head.slots, 4 * head.slots], axis=3)
-    classes = tf.reshape(classes, [-1, cells, head.classes])
-    return (
-        tf.nn.softmax(classes) if head.softmax else classes,
-        tf.reshape(confidences, [-1, cells, head.boxes_per_cell]),
-        tf.reshape(boxes, [-1, cells, head.boxes_per_cell, 4]),
+def corners(centres: Tensor, halves: Tensor, ops: Ops) -> Tensor:
+    return ops.concat([centres - halves, centres + halves], 2)
+
+
+def anchor_boxes(head: AnchorHead, box_entries: Tensor, size_wh: tuple[int, int], ops: Ops) -> Tensor:
+    """[N, slots, 4]"""
+    offsets, gains = offsets_and_gains(head, box_entries, ops)
+    halves_wh = np.divide(head.anchors_wh, size_wh).ravel() / 2
+    halves = _repeating_affine(gains, halves_wh, np.zeros_like(halves_wh), 1, ops)
+    return corners(_centres(offsets, head.shape.height, head.shape.width, ops), halves, ops)
+
+
+def _repeating_affine(x: Tensor, gains: np.ndarray, biases: np.ndarray, run: int, ops: Ops) -> Tensor:
+    """x * gains + biases, where each pair serves `run` successive numbers of x, over and over."""
+    columns = (part.astype(np.float32)[:, None] for part in (gains, biases))
+    return ops.reshape(ops.affine(ops.reshape(x, [len(gains), run]), *columns), x.shape[1:])
+
+
+def _centres(offsets: Tensor, rows: int, columns: int, ops: Ops) -> Tensor:
+    """From offsets in cells, [N, slots, 2], to fractions of the input."""
+    slots = offsets.shape[1]
+    parts = zip(ops.split(offsets, [1, 1]), (columns, rows), (slots // (rows * columns), slots // rows), strict=True)
+    return ops.concat(
+        [_repeating_affine(x, np.full(n, 1 / n), np.arange(n) / n, run, ops) for x, n, run in parts],
+        2,
     )
 
 
-def decode_v1_boxes(head: Detection, box_entries: tf.Tensor) -> tf.Tensor:
-    xy, wh = tf.split(box_entries, 2, axis=3)
-    centres = (xy + _cells_xy(head.side, head.side)) / head.side
-    halves = (tf.square(wh) if head.has_root_sizes else wh) / 2
-    return tf.concat([centres - halves, centres + halves], axis=3)
+def _decode_anchors(head: AnchorHead, output: Tensor, size_wh: tuple[int, int], ops: Ops) -> tuple[Tensor, Tensor]:
+    box_entries, objectness, classes = split_anchors(head, output, ops)
+    if not head.new_coords:
+        objectness = ops.apply("sigmoid", objectness)
+        classes = ops.apply("softmax" if isinstance(head, Region) else "sigmoid", classes)
+    if isinstance(head, GaussianYolo):
+        x, y, w, h = ops.split(ops.apply("sigmoid", ops.slice(box_entries, 2, 1, head.BOX_ENTRIES, 2)), [1] * 4)
+        objectness = objectness * ((x + y + w + h) * -0.25 + 1.0)
+    return anchor_boxes(head, box_entries, size_wh, ops), classes * objectness
 
 
-def _decode_v1(head: Detection, output: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    classes, confidences, box_entries = split_v1(head, output)
-    return decode_v1_boxes(head, box_entries), tf.expand_dims(confidences, 3) * tf.expand_dims(classes, 2)
+def split_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor, Tensor]:
+    """Class scores [N, cells, classes], confidences [N, slots, 1] and box entries [N, slots, 4]."""
+    cells = head.side**2
+    sizes = [cells * head.classes, head.slots, 4 * head.slots]
+    classes, confidences, boxes = ops.split(ops.reshape(output, [1, sum(sizes)]), sizes)
+    classes = ops.reshape(classes, [cells, head.classes])
+    return (
+        ops.apply("softmax", classes) if head.softmax else classes,
+        ops.reshape(confidences, [head.slots, 1]),
+        ops.reshape(boxes, [head.slots, 4]),
+    )
+
+
+def v1_boxes(head: Detection, box_entries: Tensor, ops: Ops) -> Tensor:
+    """[N, slots, 4]"""
+    xy, wh = ops.split(box_entries, [2, 2])
+    return corners(_centres(xy, head.side, head.side, ops), (wh * wh if head.has_root_sizes else wh) * 0.5, ops)
+
+
+def _decode_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
+    classes, confidences, box_entries = split_v1(head, output, ops)
+    if head.boxes_per_cell > 1:
+        classes = ops.reshape(ops.concat([classes] * head.boxes_per_cell, 2), [head.slots, head.classes])
+    return v1_boxes(head, box_entries, ops), classes * confidences

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from yolo.darknet.heads import GaussianYolo, Region
+from yolo.darknet.heads import AnchorHead, GaussianYolo, Region
 from yolo.darknet.network import Network
-from yolo.model.heads import to_boxes
+from yolo.model.heads import corners, offsets_and_gains
 from yolo.model.targets import HeadTargets, Truths, outside_crowds
+from yolo.model.tensorflow_ops import TENSORFLOW
 
 BOX_GAIN = 2.0
 OBJECTNESS_GAIN = 1.0
@@ -54,10 +55,8 @@ def modern_loss(
         box_entries, rest = tf.split(
             tf.gather(entries, head_targets.slots, batch_dims=1), [head.BOX_ENTRIES, -1], axis=2
         )
-        cells, anchors = head_targets.slots // len(head.mask), head_targets.slots % len(head.mask)
-        cells_xy = tf.cast(tf.stack([cells % head.shape.width, cells // head.shape.width], axis=2), tf.float32)
         box_entries = tf.sigmoid(box_entries) if head.new_coords else box_entries
-        boxes.append(to_boxes(head, box_entries, cells_xy, tf.gather(head.anchors_wh, anchors), network.size_wh))
+        boxes.append(_picked_boxes(head, box_entries, head_targets.slots, network.size_wh))
         picked.append(rest)
         # An object in front of a crowd is taught like any other.
         in_crowd = head_targets.used * (1 - tf.gather(counts, head_targets.slots, batch_dims=1))
@@ -81,6 +80,15 @@ def modern_loss(
     class_terms -= tf.reduce_sum(tf.one_hot(joined.labels, network.classes) * classes, axis=2)
     class_loss = tf.reduce_sum(joined.used * class_terms)
     return sum(extras, BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss + CLASS_GAIN * class_loss) / positives
+
+
+def _picked_boxes(head: AnchorHead, box_entries: tf.Tensor, slots: tf.Tensor, size_wh: tuple[int, int]) -> tf.Tensor:
+    """[N, K, 4] in fractions of the input, for the entries of these slots [N, K]."""
+    (rows, columns, _), cells = head.shape, slots // len(head.mask)
+    offsets, gains = offsets_and_gains(head, box_entries, TENSORFLOW)
+    cells_xy = tf.cast(tf.stack([cells % columns, cells // columns], axis=2), tf.float32)
+    halves_wh = tf.gather(tf.constant(head.anchors_wh) / size_wh / 2, slots % len(head.mask))
+    return corners((cells_xy + offsets) / (columns, rows), gains * halves_wh, TENSORFLOW)
 
 
 def _uncertainty_loss(logits: tf.Tensor, boxes: tf.Tensor, targets: HeadTargets) -> tf.Tensor:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from yolo.config.settings import AugmentSettings
+from yolo.darknet.network import LETTERBOX_GREY
 
-GREY = 128  # Darknet's letterbox colour.
 DRAWS = 7
 JITTER_DRAWS = 6
 MIN_WINDOW_SHARE = 0.05
@@ -81,7 +81,7 @@ def place_pixels(
     pixels = tf.cast(resized, tf.uint8)[0]
     pixels = tf.cond(mirrored, lambda: tf.reverse(pixels, [1]), lambda: pixels)
     margins = [[y, input_wh[1] - y - height], [3 * x, 3 * (input_wh[0] - x - width)]]
-    rows = tf.pad(tf.reshape(pixels, [height, 3 * width]), margins, constant_values=GREY)
+    rows = tf.pad(tf.reshape(pixels, [height, 3 * width]), margins, constant_values=LETTERBOX_GREY)
     return tf.ensure_shape(rows, [input_wh[1], 3 * input_wh[0]])
 
 

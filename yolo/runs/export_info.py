@@ -1,25 +1,73 @@
-"""model.json: what a program needs to know to use the files of an export folder."""
+"""What a program needs to know to use an exported file. It is in model.json, and in each file that can hold it."""
 
-from typing import Any, Literal
+import io
+import zipfile
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from google.protobuf.message import DecodeError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
+from yolo.config.settings import SuppressionSettings
+from yolo.darknet.network import LETTERBOX_GREY, Network
 from yolo.errors import YoloError
+from yolo.extras import require_extra
 from yolo.files import read_json
 from yolo.storage import Location
 
 INFO_FILE = "model.json"
+EMBEDDED_KEY = "yolotf.json"  # In an ONNX file's metadata, a TFLite file's zip part and a SavedModel's extra assets.
+SAVED_MODEL_ASSETS = "assets.extra"
+
+
+class Suppression(BaseModel):
+    """The NMS inside a file."""
+
+    score_threshold: float
+    iou_threshold: float
+    max_per_class: int | None = None
+    max_detections: int | None = None  # For one picture.
+
+    @classmethod
+    def of(cls, settings: SuppressionSettings) -> Self:
+        values = settings.model_dump(include=set(cls.model_fields))
+        return cls(**values | ({} if settings.padded else {"max_detections": None}))
+
+
+class ModelInfo(BaseModel):
+    """Of one file."""
+
+    classes: list[str]
+    width: PositiveInt
+    height: PositiveInt
+    resize: Literal["stretch", "letterbox", "crop"]
+    grey: int = LETTERBOX_GREY  # Around a letterboxed picture.
+    suppression: Suppression | None = None
+
+    @classmethod
+    def of(cls, network: Network, names: list[str]) -> Self:
+        width, height = network.size_wh
+        return cls(classes=names, width=width, height=height, resize="letterbox" if network.letterbox else "stretch")
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        return self.width, self.height
 
 
 class ExportInfo(BaseModel):
+    """model.json"""
+
     format_version: int = 1
     classes: list[str]
-    width: int
-    height: int
+    width: PositiveInt
+    height: PositiveInt
     resize: Literal["stretch", "letterbox"]
     preprocessing: dict[str, Any]
     model_sha256: str  # Of the cfg, the weights and the names together.
-    files: dict[str, dict[str, Any]]  # By name: its tensors, and what its check found.
+    files: dict[str, dict[str, Any]]  # By name: its tensors, its NMS, and what its check found.
+
+    def of_file(self, name: str) -> ModelInfo:
+        shared = self.model_dump(include=set(ModelInfo.model_fields))
+        return ModelInfo(**shared, suppression=self.files.get(name, {}).get("suppression"))
 
 
 def read_export_info(folder: Location) -> ExportInfo:
@@ -28,3 +76,23 @@ def read_export_info(folder: Location) -> ExportInfo:
         return ExportInfo.model_validate(read_json(path, "the model.json that freeze writes beside a model"))
     except ValidationError:
         raise YoloError(f"{path}: this was not written by yolotf freeze. Use another folder.") from None
+
+
+def read_embedded_info(path: Location) -> ModelInfo:
+    """From an ONNX file, a TFLite file or a SavedModel."""
+    advice = "Freeze the model again"
+    try:
+        if path.is_dir():
+            text: str | bytes = (path / SAVED_MODEL_ASSETS / EMBEDDED_KEY).read_bytes()
+        elif path.suffix == ".tflite":
+            text = zipfile.ZipFile(io.BytesIO(path.read_bytes())).read(EMBEDDED_KEY)
+        else:
+            require_extra("onnx", path)
+            import onnx
+
+            advice += ", or pass a YOLOv5, YOLOv8 or YOLO11 file of a fixed size through `yolotf add_nms` first"
+            properties = onnx.ModelProto.FromString(path.read_bytes()).metadata_props
+            text = {entry.key: entry.value for entry in properties}[EMBEDDED_KEY]
+        return ModelInfo.model_validate_json(text)
+    except (FileNotFoundError, KeyError, DecodeError, zipfile.BadZipFile, ValidationError):
+        raise YoloError(f"{path}: this is damaged, or was not made by yolotf. {advice}.") from None

@@ -10,12 +10,16 @@ from yolo.darknet.weights import Arrays, read_weights
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError
 from yolo.files import PathArg, find_config, require_file
-from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
+from yolo.runs import foreign
+from yolo.runs.export_info import INFO_FILE, ModelInfo, read_embedded_info, read_export_info
 from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
+from yolo.runs.foreign import ForeignModel
 from yolo.runtime import start_tensorflow
 from yolo.storage import Location, RemotePath, as_location
 
 logger = logging.getLogger(__name__)
+
+EXPORT_SUFFIXES = (".onnx", ".tflite", ".pb")  # With the usually faster first.
 
 
 class DarknetModel(NamedTuple):
@@ -25,14 +29,20 @@ class DarknetModel(NamedTuple):
     path: Location  # Of the weights.
     run: RunFolder | None = None
 
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo.of(self.network, self.names)
 
-class FrozenModel(NamedTuple):
-    info: ExportInfo
-    names: list[str]
+
+class ExportedModel(NamedTuple):
+    info: ModelInfo
     path: Location
 
 
-def locate_from_settings(settings: ModelSettings) -> DarknetModel | FrozenModel:
+Model = DarknetModel | ExportedModel | ForeignModel
+
+
+def locate_from_settings(settings: ModelSettings) -> Model:
     model = locate_model(settings.model, settings.weights, settings.labels, settings.image_size, settings.checkpoint)
     logger.info(f"Model: {model.path}")
     return model
@@ -44,36 +54,68 @@ def locate_model(
     labels: PathArg | None = None,
     image_size: tuple[int, int] | None = None,
     checkpoint: str | int = "best",
-) -> DarknetModel | FrozenModel:
+) -> Model:
     """Reads and checks a model's files. The arguments are those of `yolo.load`."""
-    path = as_location(model)
-    if path.is_dir() and (path / INFO_FILE).is_file() and not RunFolder(path).info_file.exists():
-        path /= "model.cfg" if "model.cfg" in read_export_info(path).files else "model.pb"
-    if checkpoint != "best" and not path.is_dir():
+    path = _main_file(as_location(model))
+    weights_file, labels_file = (Path(given) if given else None for given in (weights, labels))
+    is_export = path.suffix in EXPORT_SUFFIXES or (path / "saved_model.pb").is_file()
+    if checkpoint != "best" and (is_export or not path.is_dir()):
         raise YoloError(f"{path}: --checkpoint picks a model from a run folder, and this is not one. Leave it out.")
+    if path.suffix in foreign.SUFFIXES and not _is_our_graph(path):
+        return foreign.locate_foreign(path, weights_file, labels_file, image_size)
 
-    located: DarknetModel | FrozenModel
-    if path.is_dir() or path.suffix in (".pb", ".weights") or CHECKPOINT_NAME.fullmatch(path.name):
-        if weights:
-            raise YoloError(f"{path}: --weights goes with a .cfg. Give the cfg as --model, or leave --weights out.")
-        located = _from_frozen_graph(path) if path.suffix == ".pb" else _from_saved(path, str(checkpoint))
-    else:
-        located = _from_cfg(_find_cfg(path), Path(weights) if weights else None)
+    is_saved = path.is_dir() or path.suffix == ".weights" or CHECKPOINT_NAME.fullmatch(path.name)
+    if weights and (is_export or is_saved):
+        raise YoloError(f"{path}: --weights goes with a .cfg. Give the cfg as --model, or leave --weights out.")
+    if is_export:
+        return _from_export(path, labels_file, image_size)
+    located = _from_saved(path, str(checkpoint)) if is_saved else _from_cfg(_find_cfg(path), weights_file)
+    if labels_file:
+        located = located._replace(names=_read_names(labels_file, len(located.names)))
+    network = located.network.with_size(image_size) if image_size else located.network
+    if network.array_shapes() != located.network.array_shapes():
+        raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
+    return located._replace(network=network)
 
+
+def _main_file(path: Location) -> Location:
+    """An export folder means its most capable file."""
+    if path.is_dir() and (path / INFO_FILE).is_file() and not RunFolder(path).info_file.exists():
+        files, order = read_export_info(path).files, [".cfg", *EXPORT_SUFFIXES, "", ".mlpackage"]
+
+        def rank(name: str) -> tuple[bool, bool, int]:
+            is_reduced = files[name].get("precision", "float32") != "float32"
+            return "suppression" in files[name], is_reduced, order.index(Path(name).suffix)
+
+        usable = [name for name in files if Path(name).suffix in order and (path / name).exists()]
+        if not usable:
+            raise YoloError(f"{path}: the files that its {INFO_FILE} lists are gone. Freeze the model again.")
+        path /= min(usable, key=rank)
+    if path.suffix == ".mlpackage":
+        raise YoloError(f"{path}: yolotf cannot run Core ML. Give the run folder, or another export of it.")
+    return path.parent if path.name == "saved_model.pb" else path
+
+
+def _is_our_graph(path: Location) -> bool:
+    """A .pb cannot describe itself, so it goes by the model.json beside it."""
+    try:
+        return path.suffix == ".pb" and any(name.endswith(".pb") for name in read_export_info(path.parent).files)
+    except YoloError:
+        return False
+
+
+def _from_export(path: Location, labels: Path | None, image_size: tuple[int, int] | None) -> ExportedModel:
+    if not path.is_dir():
+        require_file(path, "a file that freeze wrote")
+    is_graph = path.suffix == ".pb"
+    model = ExportedModel(
+        read_export_info(path.parent).of_file(path.name) if is_graph else read_embedded_info(path), path
+    )
+    if image_size and tuple(image_size) != model.info.size_wh:
+        raise YoloError(f"{path}: an export has a fixed input. Freeze it again with that --image_size.")
     if labels:
-        located = located._replace(names=_read_names(Path(labels), len(located.names)))
-    if image_size and isinstance(located, DarknetModel):
-        network = located.network.with_size(image_size)
-        if network.array_shapes() != located.network.array_shapes():
-            raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
-        return located._replace(network=network)
-    if (
-        image_size
-        and isinstance(located, FrozenModel)
-        and tuple(image_size) != (located.info.width, located.info.height)
-    ):
-        raise YoloError(f"{path}: a frozen graph has a fixed input. Freeze it again with that --image_size.")
-    return located
+        model.info.classes = _read_names(labels, len(model.info.classes))
+    return model
 
 
 def _find_cfg(path: Location) -> Location:
@@ -82,7 +124,9 @@ def _find_cfg(path: Location) -> Location:
     except YoloError:
         if path.suffix == ".cfg":
             raise
-        raise YoloError(f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or a model.pb.") from None
+        raise YoloError(
+            f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or an exported file."
+        ) from None
 
 
 def _read_names(path: Location, classes: int) -> list[str]:
@@ -92,11 +136,6 @@ def _read_names(path: Location, classes: int) -> list[str]:
             f"{path}: this lists {len(names)} names, but the model has {classes} classes. Give its own list."
         )
     return names
-
-
-def _from_frozen_graph(path: Location) -> FrozenModel:
-    info = read_export_info(require_file(path, "a model.pb made by freeze").parent)
-    return FrozenModel(info, info.classes, path)
 
 
 def _from_cfg(cfg: Location, weights: Location | None) -> DarknetModel:

@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
-from yolo.model.forward import fold_batch_norm
-from yolo.model.graph import add_named_graph
+from yolo.model.forward import fold_batch_norm, predict
+from yolo.model.tensorflow_ops import TensorFlowOps
 from yolo.storage import Location, os_errors
 
 STEP_NAME = "global_step"
@@ -23,6 +24,11 @@ STEP_NAME = "global_step"
 
 class DamagedCheckpointError(YoloError):
     pass
+
+
+class _NamingOps(TensorFlowOps):
+    def emit(self, layer: Layer, x: tf.Tensor) -> tf.Tensor:
+        return tf.identity(x, "output")
 
 
 def build_meta_graph(network: Network) -> bytes:
@@ -35,7 +41,9 @@ def build_meta_graph(network: Network) -> bytes:
         }
         with tf.name_scope("fold_batch_norm"):
             folded = dict(fold_batch_norm(network, variables))
-        add_named_graph(network, folded, names_layers=True)
+        images = v1.placeholder(tf.float32, [None, *network.image], name="input")
+        for name, output in predict(network, folded, images, _NamingOps()).items():
+            tf.identity(output, name)
         saver = v1.train.Saver(variables | {STEP_NAME: v1.train.get_or_create_global_step()})
         return saver.export_meta_graph(clear_devices=True).SerializeToString()
 

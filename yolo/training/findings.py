@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from yolo import pages
 from yolo.config.settings import DetectSettings
-from yolo.datasets.images import decode_stored
+from yolo.datasets.images import decode_pixels
 from yolo.datasets.records import Split
 from yolo.metrics.boxes import Picture
 from yolo.metrics.confusion import above, outcomes
@@ -102,7 +103,9 @@ def _show(split: Split, number: int, picture: Picture, mistakes: int) -> Shown:
 
     return Shown(
         filename=record.filename,
-        address=pages.jpeg_address(decode_stored(record.encoded).resize((width, height), reducing_gap=2)),
+        address=pages.jpeg_address(
+            Image.fromarray(decode_pixels(record.encoded, upright=False)).resize((width, height), reducing_gap=2)
+        ),
         size_wh=(width, height),
         mistakes=mistakes,
         truths=boxes(

@@ -163,7 +163,7 @@ def _absolute_paths(settings: TrainSettings) -> dict[str, Path]:
 def _choose_splits(records: Records, settings: TrainSettings) -> tuple[Split, Split | None, bool]:
     """The training split, the validation split, and whether the latter may pick the best model."""
     names = list(records.index.splits)
-    train = records.split(settings.train_split or next((n for n in ("train", "trainval") if n in names), names[0]))
+    train = records.split(settings.train_split or records.train_name)
     if settings.val_split == "none":
         return train, None, False
     if settings.val_split:

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.network import Network
-from yolo.model.forward import Training, fold_batch_norm, forward
+from yolo.model.forward import fold_batch_norm, forward
+from yolo.model.training_ops import Training
 from yolo.pipeline import seeds
 from yolo.runs.saver import STEP_NAME
 from yolo.training.devices import Devices

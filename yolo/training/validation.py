@@ -11,10 +11,11 @@ from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.datasets.records import Split
 from yolo.inference.detector import Detector
-from yolo.inference.engines import NetworkEngine
 from yolo.inference.evaluation import detect_split, prepare_split
+from yolo.inference.tensorflow_engines import NetworkEngine
 from yolo.metrics.boxes import Picture
 from yolo.metrics.voc import voc_scores
+from yolo.runs.export_info import ModelInfo
 from yolo.training import hosts
 from yolo.training.devices import Devices
 
@@ -37,7 +38,7 @@ class Validator:
         self._engines = [NetworkEngine(network, arrays, device) for device in devices.names]
         self._parts = []
         for engine, numbers in zip(self._engines, devices.own_shares(images), strict=True):
-            detector = Detector(engine, names, network.size_wh, network.letterbox)
+            detector = Detector(engine, ModelInfo.of(network, names))
             self._parts.append((detector, numbers, list(prepare_split(detector, split, numbers)) if cache else None))
 
     def load(self, arrays: Arrays) -> None:

@@ -5,8 +5,9 @@ import tensorflow as tf
 from yolo.darknet.heads import Detection
 from yolo.darknet.training_keys import LossKeys
 from yolo.model.darknet_loss.matching import centres_and_sizes, iou, keep_first, locate, overwrite
-from yolo.model.heads import decode_v1_boxes, split_v1
+from yolo.model.heads import split_v1, v1_boxes
 from yolo.model.targets import Truths, outside_crowds
+from yolo.model.tensorflow_ops import TENSORFLOW
 from yolo.pipeline import seeds
 
 MIN_SIDE = 0.001
@@ -16,12 +17,11 @@ RANDOM_IMAGES = 64_000  # How long random=1 picks predictors by chance.
 def detection_delta(
     head: Detection, keys: LossKeys, output: tf.Tensor, truths: Truths, images_seen: tf.Tensor, seed: tf.Tensor
 ) -> tf.Tensor:
-    classes, confidences, entries = split_v1(head, output)
-    boxes = decode_v1_boxes(head, entries)
+    classes, confidences, entries = split_v1(head, output, TENSORFLOW)
+    boxes = v1_boxes(head, entries, TENSORFLOW)
     # From here on the cells of all pictures form one table, and so do the truths.
-    classes, confidences, entries, boxes = (
-        tf.reshape(part, [-1, *part.shape[2:]]) for part in (classes, confidences, entries, boxes)
-    )
+    classes, confidences = tf.reshape(classes, [-1, head.classes]), tf.reshape(confidences, [-1, head.boxes_per_cell])
+    entries, boxes = (tf.reshape(part, [-1, head.boxes_per_cell, 4]) for part in (entries, boxes))
     centres, sizes_wh = centres_and_sizes(truths.boxes)
     cells, offsets = locate(centres, head.side, head.side)
     is_taught = (truths.used > 0) & (tf.reduce_min(sizes_wh, axis=2) >= MIN_SIDE)

@@ -7,6 +7,7 @@ from yolo.darknet.training_keys import LossKeys
 from yolo.model.darknet_loss import matching
 from yolo.model.heads import anchor_boxes, split_anchors
 from yolo.model.targets import Truths
+from yolo.model.tensorflow_ops import TENSORFLOW
 
 PRIOR_IMAGES = 12_800  # For this long, every box is also pulled to its anchor...
 PRIOR_WEIGHT = 0.01  # ...this hard.
@@ -15,9 +16,9 @@ PRIOR_WEIGHT = 0.01  # ...this hard.
 def region_delta(
     head: Region, keys: LossKeys, output: tf.Tensor, truths: Truths, size_wh: tuple[int, int], images_seen: tf.Tensor
 ) -> tf.Tensor:
-    box_entries, objectness, classes = split_anchors(head, output)
-    boxes = anchor_boxes(head, box_entries, size_wh)
-    is_ignored = matching.best_iou(tf.reshape(boxes, [-1, head.slots, 4]), truths) > keys.ignore_thresh
+    box_entries, objectness, classes = split_anchors(head, output, TENSORFLOW)
+    boxes = anchor_boxes(head, box_entries, size_wh, TENSORFLOW)
+    is_ignored = matching.best_iou(boxes, truths) > keys.ignore_thresh
     is_ignored |= matching.in_crowds(truths, head)
     centres, sizes_wh = matching.centres_and_sizes(truths.boxes)
     cells, offsets = matching.locate(centres, head.shape.width, head.shape.height)

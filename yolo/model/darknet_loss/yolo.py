@@ -11,6 +11,7 @@ from yolo.model.darknet_loss import matching
 from yolo.model.darknet_loss.overlap import overlap_gradient
 from yolo.model.heads import anchor_boxes, split_anchors
 from yolo.model.targets import Truths
+from yolo.model.tensorflow_ops import TENSORFLOW
 
 IGNORE_CLASS_SCORE = 0.25  # A box on an object is spared only if it also believes in some class.
 
@@ -26,9 +27,9 @@ class _Pairs(NamedTuple):
 
 
 def yolo_delta(head: Yolo, keys: LossKeys, output: tf.Tensor, truths: Truths, size_wh: tuple[int, int]) -> tf.Tensor:
-    parts = split_anchors(head, output)
-    boxes = tf.reshape(anchor_boxes(head, parts[0], size_wh), [-1, head.slots, 4])
-    box_entries, objectness, classes = (tf.reshape(part, [-1, part.shape[3]]) for part in parts)
+    parts = split_anchors(head, output, TENSORFLOW)
+    boxes = anchor_boxes(head, parts[0], size_wh, TENSORFLOW)
+    box_entries, objectness, classes = (tf.reshape(part, [-1, part.shape[2]]) for part in parts)
     if not head.new_coords:
         objectness, classes = tf.sigmoid(objectness), tf.sigmoid(classes)
     pairs, count = _pair(head, keys, truths, size_wh), tf.shape(classes)[0]

@@ -1,0 +1,62 @@
+"""ONNX Runtime, on an exported file or straight on a Darknet network."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+import onnxruntime
+
+from yolo.darknet.network import Network
+from yolo.darknet.weights import Arrays
+from yolo.inference.engine import Engine, Outputs, Runner, fractions
+from yolo.model.forward import fold_batch_norm
+from yolo.model.onnx_ops import build_onnx
+from yolo.runtime import cpu_count
+
+_GPU = "CUDAExecutionProvider"
+_TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+def has_gpu() -> bool:
+    return _GPU in onnxruntime.get_available_providers()
+
+
+class Session:
+    """Takes a model's one input, and gives all its outputs by name. Threads may share it."""
+
+    def __init__(self, model: bytes, threads: int = 0, weights: Mapping[str, np.ndarray] | None = None) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        # Idle threads would otherwise spin on while the caller decodes the next picture.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if weights:
+            values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
+            options.add_external_initializers(list(weights), values)
+        providers = [(_GPU, {"use_tf32": 0})] * has_gpu() + ["CPUExecutionProvider"]
+        self._session = onnxruntime.InferenceSession(model, options, providers)
+        (self.input,) = self._session.get_inputs()
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def __call__(self, batch: np.ndarray) -> Outputs:
+        feed = {self.input.name: batch.astype(_TYPES.get(self.input.type, np.float32), copy=False)}
+        return dict(zip(self._outputs, self._session.run(None, feed), strict=True))
+
+
+class OnnxEngine(Engine):
+    name = "ONNX Runtime"
+
+    def __init__(self, model: bytes, weights: Mapping[str, np.ndarray] | None = None) -> None:
+        super().__init__(workers=cpu_count())
+        self._session = functools.cache(lambda threads: Session(model, threads, weights))
+        if weights is None and isinstance(size := self._session(1).input.shape[0], int):
+            self.batch_size, self.has_fixed_batch = size, True
+
+    @classmethod
+    def of_network(cls, network: Network, arrays: Arrays) -> "OnnxEngine":
+        weights: dict[str, np.ndarray] = {}
+        model = build_onnx(network, dict(fold_batch_norm(network, arrays)), outside=weights)
+        return cls(model.SerializeToString(), weights)
+
+    def _open(self, threads: int) -> Runner:
+        session = self._session(threads)
+        return lambda batch: session(fractions(batch.transpose(0, 3, 1, 2)))

@@ -1,0 +1,78 @@
+"""The ops of a training pass: batch norm on the batch's own statistics, dropout and mixed precision."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from yolo.darknet.layer import Layer
+from yolo.darknet.layers import BATCH_NORM_EPSILON, Connected, Dropout, Upsample
+from yolo.darknet.network import Network
+from yolo.model.ops import Parameters, Tensor
+from yolo.model.tensorflow_ops import TensorFlowOps
+from yolo.pipeline import seeds
+
+
+@dataclass
+class Training(TensorFlowOps):
+    """One pass, and the batch statistics that it leaves behind. Layers that come folded run as in inference."""
+
+    seed: tf.Tensor  # As `seeds.for_each_picture` takes it.
+    xla: bool = False
+    dtype: tf.DType = tf.float32  # Of the hidden layers' outputs. Weights, statistics and logits are float32.
+    synced_pictures: int = 0  # If given, batch norm is over all replicas, which have this many pictures together.
+    max_connected_gradient: tf.Tensor | None = None  # Darknet clips what arrives at a connected layer's output.
+    statistics: dict[str, tf.Tensor] = field(default_factory=dict)
+
+    def logit_layers(self, network: Network) -> set[int]:
+        """A new_coords head gets logits, on which its loss is stable, in place of the logistic before it."""
+        return {network.predictor(head).index for head in network.heads}
+
+    def receive(self, x: Tensor, is_precise: bool) -> Tensor:
+        return tf.cast(x, tf.float32 if is_precise else self.dtype)
+
+    def emit(self, layer: Layer, x: Tensor) -> Tensor:
+        if isinstance(layer, Connected) and self.max_connected_gradient is not None:
+            return _clip_gradient(x, self.max_connected_gradient)
+        return x
+
+    def normalise(self, x: Tensor, owner: str, parameters: Parameters) -> Tensor:
+        bias, scale = parameters[f"{owner}/bias"], parameters.get(f"{owner}/scale")
+        if scale is None:
+            return super().normalise(x, owner, parameters)
+        if self.synced_pictures:
+            x, mean, variance = _normalise_over_replicas(x, scale, bias, self.synced_pictures)
+        else:
+            x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+                x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
+            )
+        self.statistics |= {f"{owner}/mean": mean, f"{owner}/variance": variance}
+        return x
+
+    def dropout(self, layer: Dropout, x: Tensor) -> Tensor:
+        draws = seeds.for_each_picture(self.seed, layer.index, tf.shape(x)[0], layer.shape)
+        return x * tf.cast(draws >= layer.probability, x.dtype) / (1 - layer.probability)
+
+    def upsample(self, layer: Upsample, x: Tensor) -> Tensor:
+        if not self.xla:
+            return super().upsample(layer, x)
+        # XLA has no gradient for the resize op.
+        return self.reshape(tf.tile(x[:, :, None, :, None], [1, 1, layer.stride, 1, layer.stride, 1]), layer.shape)
+
+
+def _normalise_over_replicas(x: tf.Tensor, scale: Any, bias: Any, pictures: int) -> tuple[tf.Tensor, ...]:
+    """What FusedBatchNormV3 would return for all replicas' pictures together."""
+    wide = tf.cast(x, tf.float32)
+    # In float64, one exchange is enough: the variance survives being added to the square of the mean.
+    mean, variance = (tf.cast(moment, tf.float64) for moment in tf.nn.moments(wide, [0, 1, 2]))
+    weighted = tf.stack([mean, variance + mean * mean]) * (x.shape[0] / pictures)
+    mean, square = tf.unstack(tf.distribute.get_replica_context().all_reduce("SUM", weighted))
+    mean, variance = tf.cast(mean, tf.float32), tf.cast(square - mean * mean, tf.float32)
+    normalised = (wide - mean) * (scale * tf.math.rsqrt(variance + BATCH_NORM_EPSILON)) + bias
+    count = pictures * x.shape[1] * x.shape[2]
+    return tf.cast(normalised, x.dtype), mean, variance * (count / max(count - 1, 1))
+
+
+def _clip_gradient(x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:
+    limit = tf.cast(limit, x.dtype)
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda gradient: tf.clip_by_value(gradient, -limit, limit)))(x)
