@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import PositiveInt
 
-from benchmarks import convert, pipeline
+from benchmarks import convert, detect, pipeline
 from benchmarks.measure import ROOT
 from yolo.config.command import run_command
 from yolo.config.settings import Commas, LocalPath, RecordsSettings, Settings
@@ -24,18 +24,27 @@ from yolo.runtime import cpu_count
 
 logger = logging.getLogger("yolo.benchmarks")
 
+Row = Literal["pipeline", "convert", "detect"]
+SHARED = ROOT.parent / "shared"
+
 
 class BenchmarkSettings(Settings):
     """Time yolotf beside its peers, in alternating repeats."""
 
-    only: Annotated[tuple[Literal["pipeline", "convert"], ...], Commas] = ("pipeline", "convert")
+    only: Annotated[tuple[Row, ...], Commas] = get_args(Row)
     """The rows to run, with commas between."""
-    data_dir: LocalPath = ROOT.parent / "shared" / "datasets" / "BCCD"
+    data_dir: LocalPath = SHARED / "datasets" / "BCCD"
     """A VOC folder to measure on."""
     output: LocalPath | None = None
     """A JSON file for the figures."""
     images: PositiveInt = 5000
     """How many pictures to convert: copies of those in --data_dir."""
+    model: LocalPath = SHARED / "darknet" / "pretrained" / "yolo-fastest-1.1.cfg"
+    """The cfg to detect with. Its weights lie beside it."""
+    photos_dir: LocalPath = SHARED / "datasets" / "VOC2012-sample"
+    """A folder of JPEG photos to detect in."""
+    photos: PositiveInt = 2000
+    """How many to detect in: copies of those."""
     repeats: PositiveInt = 3
     """How often to run each side. The median counts."""
     peers_dir: LocalPath = ROOT / ".venv-peers"
@@ -63,6 +72,8 @@ def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[dict[str, Any]
         yield from pipeline.rows(records, _install_peers(settings.peers_dir), scratch, settings.repeats)
     if "convert" in settings.only:
         yield from convert.rows(settings.data_dir, scratch, settings.images, settings.repeats)
+    if "detect" in settings.only:
+        yield from detect.rows(settings.model, settings.photos_dir, scratch, settings.photos, settings.repeats)
 
 
 def run_benchmarks(settings: BenchmarkSettings) -> None:

@@ -111,7 +111,9 @@ def user_environment():
 
 
 def command_line(verb, *flags):
-    program = [ROOT / "scripts" / f"{verb}.py"] if verb.startswith("make_") else ["-m", f"yolo.{verb}"]
+    program = (
+        [ROOT / "scripts" / f"{verb}.py"] if (ROOT / "scripts" / f"{verb}.py").exists() else ["-m", f"yolo.{verb}"]
+    )
     return [sys.executable, *map(str, [*program, *flags])]
 
 

@@ -115,14 +115,8 @@ def write_json(path: Location, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def _may_replace(target: Path, new: Path, is_ours: bool) -> bool:
-    if is_ours:
-        return not target.is_dir() or _contents(target) <= _contents(new)
-    return target.is_file() and new.is_file() and target.read_bytes() == new.read_bytes()
-
-
-def _contents(folder: Path) -> set[Path]:
-    return {path.relative_to(folder) for path in folder.rglob("*")}
+def _is_copy(path: Path, other: Path) -> bool:
+    return path.is_file() and other.is_file() and path.read_bytes() == other.read_bytes()
 
 
 @contextmanager
@@ -146,7 +140,7 @@ def staged_output(folder: Path, manifest: str, replaceable: Collection[str]) -> 
         staged = sorted(new.iterdir(), key=lambda file: file.name == manifest)
         for file in staged:
             target = folder / file.name
-            if target.exists() and not _may_replace(target, file, file.name in replaceable):
+            if target.exists() and file.name not in replaceable and not _is_copy(target, file):
                 raise YoloError(f"{target}: would be overwritten. Move it, or choose another --output_dir.")
         # Only renames lie between the two whole sets, and an interruption among them is undone.
         leaving = sorted(

@@ -70,18 +70,19 @@ LOAD_AND_MEASURE = """
 import resource, sys
 from yolo.runtime import start_tensorflow
 start_tensorflow()
-import numpy, yolo, yolo.inference.detector
+import numpy, yolo, yolo.inference.loading, yolo.inference.onnx_engine
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-yolo.load(sys.argv[1], sys.argv[2], image_size=(64, 64)).heads(numpy.zeros((1, 64, 64, 3)))
+yolo.load(sys.argv[1], sys.argv[2], image_size=(64, 64), engine=sys.argv[3]).heads(numpy.zeros((1, 64, 64, 3)))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
 
 
 @pytest.mark.slow
-def test_a_large_file_loads_in_three_times_its_size(shared, tmp_path):
+@pytest.mark.parametrize("engine", ["tensorflow", "onnxruntime"])
+def test_a_large_file_loads_in_three_times_its_size(shared, tmp_path, engine):
     cfg, weights = shared / "darknet/cfg/yolov4.cfg", tmp_path / "a.weights"
     write_weights(weights, read_network(cfg), fresh_weights(read_network(cfg), 0))
     # A shell comes between, since a child starts with its parent's peak.
-    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", LOAD_AND_MEASURE, cfg, weights]
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", LOAD_AND_MEASURE, cfg, weights, engine]
     kilobytes = int(subprocess.run(command, capture_output=True, env=user_environment()).stdout)
     assert weights.stat().st_size < 1024 * kilobytes < 3 * weights.stat().st_size

@@ -54,7 +54,6 @@ CFGS = {
     + "[route]\nlayers=-1,-3,-4\n"
     + head(more="anchors=20,26, 40,30\nscale_x_y=1.05"),
     "new_coords": NET
-    + "letter_box=1\n"
     + STEM.replace("leaky", "swish")
     + head(activation="logistic", more="anchors=20,26, 40,30\nnew_coords=1\nscale_x_y=2"),
     "depthwise": NET
@@ -65,7 +64,7 @@ CFGS = {
     + conv(16, 1, activation="logistic")
     + "[scale_channels]\nfrom=-3\n"
     + head(),
-    "rare": "[net]\nwidth=90\nheight=62\n[batchnorm]\n"
+    "rare": "[net]\nwidth=92\nheight=62\n[batchnorm]\n"
     + conv(8, 2)
     + POOL.format(3, 1).replace("stride", "padding=1\nstride")
     + POOL.format(3, 2).replace("stride", "padding=4\nstride")

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -7,18 +8,21 @@ import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 
 import yolo
-from tests.helpers import make_records, read_json, run_command
+from tests.export.networks import write_model
+from tests.helpers import make_records, read_json, run_command, write_sample
 from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.records import open_records
 from yolo.errors import YoloError
-from yolo.export import frozen_graph
+from yolo.export import job, onnx_files, samples
 from yolo.export.exporter import export_model
-from yolo.inference.detector import suppress
 from yolo.inference.evaluation import evaluate_model
+from yolo.inference.suppression import suppress
 from yolo.metrics.boxes import Picture
 from yolo.metrics.voc import mean_score, voc_scores
+from yolo.model.activations import ACTIVATIONS
 
 OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
 
@@ -76,7 +80,7 @@ def test_opencv_gives_the_same_outputs(exported, pictures):
     assert (exported / "model.names").read_text() == "circle\nsquare\nstar\ntriangle\n"
     picture = cv2.resize(pictures[0], (160, 128))
     boxes, scores = opencv_rows(read_darknet(exported), picture[..., ::-1].copy(), exported)
-    ours = frozen_graph.reload(exported)(np.float32([picture]) / 255)
+    ours = yolo.load(exported / "model.pb").engine(np.float32([picture]) / 255)
     np.testing.assert_allclose(boxes, ours["boxes"][0], atol=2e-3)
     np.testing.assert_allclose(np.maximum(scores, OPENCV_FLOOR), np.maximum(ours["scores"][0], OPENCV_FLOOR), atol=2e-3)
     assert scores.max() > OPENCV_FLOOR  # Otherwise the scores were compared only as floors.
@@ -122,8 +126,8 @@ def test_an_opencv_loop_scores_the_same_on_wide_and_tall_photos(shared, fastest,
 
 
 def test_a_file_that_fails_its_check_is_not_left(trained, tmp_path, monkeypatch):
-    fold = frozen_graph.fold_batch_norm
-    monkeypatch.setattr(frozen_graph, "fold_batch_norm", lambda *args: {k: v * 1.01 for k, v in fold(*args)}.items())
+    fold = job.Folded
+    monkeypatch.setattr(job, "Folded", lambda *args: {k: v * 1.01 for k, v in fold(*args).items()})
     with pytest.raises(YoloError, match=r"as model\.pb its outputs differ"):
         export_model(FreezeSettings(model=trained[0], output_dir=tmp_path))
     assert list(tmp_path.iterdir()) == []
@@ -143,3 +147,63 @@ def test_exports_add_up_for_one_model_and_never_mix_two(trained, tmp_path):
         "model.cfg: would be overwritten"
         in run_command("freeze", f"--model={trained[0]}", f"--output_dir={tmp_path}", status=1).stderr
     )
+
+
+def test_wrong_nms_is_caught_although_nothing_is_detected(trained, tmp_path, monkeypatch):
+    end = onnx_files.end_in_nms
+    monkeypatch.setattr(
+        onnx_files, "end_in_nms", lambda *a: end(*a[:-1], a[-1].model_copy(update={"iou_threshold": 1.0}))
+    )
+    with pytest.raises(YoloError, match=r"as model_nms\.onnx its detections differ"):
+        export_model(FreezeSettings(model=trained[0], formats="onnx", score_threshold=1, output_dir=tmp_path))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_layer_that_a_runtime_lacks_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, "mish", lambda ops, x: tf.math.lgamma(x + 9))
+    with pytest.raises(
+        YoloError, match=r"net\.cfg:4: \[convolutional\]: the pb export cannot express layer 0 .*OpenCV"
+    ):
+        export_model(FreezeSettings(model=write_model("v4", tmp_path), output_dir=tmp_path / "out"))
+
+
+def test_what_the_user_put_in_a_saved_model_is_not_lost(exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "export")
+    (folder / "saved_model/notes.txt").write_text("mine")
+    with pytest.raises(YoloError, match=r"notes\.txt: would be lost"):
+        export_model(FreezeSettings(model=write_model("v4", tmp_path), output_dir=folder))
+    (folder / "saved_model/notes.txt").unlink()
+    export_model(FreezeSettings(model=tmp_path / "net.cfg", formats="pb", output_dir=folder))
+    assert sorted(file.name for file in folder.iterdir()) == ["model.json", "model.pb"]
+
+
+def test_int8_runs_in_integers_and_keeps_each_classs_score(trained, shapes_records, tmp_path):
+    flags = [f"--model={trained[0]}", f"--output_dir={tmp_path}", "--precision=int8"]
+    result = run_command("freeze", *flags)
+    assert re.search(r"star +0\.\d+ +0\.\d+", result.stdout)
+    assert result.stderr == ""
+    scores = read_json(tmp_path / "model.json")["files"]["model_int8.tflite"]["ap50"]
+    assert scores["int8"] == pytest.approx(scores["float32"], abs=0.02)
+    assert evaluate_model(EvaluateSettings(model=tmp_path, data=shapes_records))["ap50"] == pytest.approx(
+        scores["int8"]
+    )
+    model = schema.ModelT.InitFromPackedBuf((tmp_path / "model_int8_nms.tflite").read_bytes())
+    (graph,), codes = model.subgraphs, [code.builtinCode for code in model.operatorCodes]
+    convolutions = [op for op in graph.operators if codes[op.opcodeIndex] == schema.BuiltinOperator.CONV_2D]
+    assert {graph.tensors[number].type for op in convolutions for number in op.inputs[:2]} == {schema.TensorType.INT8}
+
+
+def test_int8_that_loses_a_class_is_not_left(trained, tmp_path, monkeypatch):
+    pixels = samples.input_pixels
+    monkeypatch.setattr(samples, "input_pixels", lambda *args: pixels(*args) // 16)  # As if calibrated at night.
+    with pytest.raises(YoloError, match=r"in int8, \w+ loses 0\.\d+ of its AP50, which is past --max_ap50_drop=0.05"):
+        export_model(FreezeSettings(model=trained[0], precision="int8", output_dir=tmp_path))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_calibration_finds_a_rare_class(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "SPREAD_PICTURES", 2)
+    for number in range(40):
+        write_sample(tmp_path / "data", f"{number:02}", [("rare" if number == 23 else "common", 11, 21, 50, 60)])
+    split = open_records(make_records(tmp_path / "data", tmp_path / "out", val_share=0)).split("train")
+    assert sorted(record.labels[0] for record in samples.calibration_records(split, split.classes)) == [0] * 5 + [1]

@@ -133,7 +133,7 @@ def test_the_onnx_file_is_channels_first_and_knows_its_classes(exported):
     assert {entry.key: entry.value for entry in model.metadata_props}[
         "names"
     ] == '["circle", "square", "star", "triangle"]'
-    assert [node.op_type for node in model.graph.node].count("Transpose") == 2  # One for each head.
+    assert [node.op_type for node in model.graph.node].count("Transpose") == 3  # One for each head.
 
 
 @pytest.mark.parametrize("opset", [11, 13, 21])

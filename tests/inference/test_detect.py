@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from PIL import Image
 
 import yolo
 from tests.helpers import read_json, run_command
+from yolo import extras
 from yolo.config.settings import DetectSettings, EvaluateSettings
-from yolo.inference.detector import suppress
+from yolo.inference import fonts, resizing
+from yolo.inference.drawing import draw_boxes, draw_detections
 from yolo.inference.evaluation import evaluate_model
 from yolo.inference.results import detect_files
 from yolo.metrics.boxes import pairwise_iou
@@ -69,7 +72,9 @@ def test_wrong_inputs_are_explained(detector):
         detector.heads(np.zeros((1, 160, 128, 3), np.float32))
 
 
-def test_resizing_is_opencvs(detector):
+@pytest.mark.parametrize("has_opencv", [True, False])
+def test_resizing_is_opencvs(detector, monkeypatch, has_opencv):
+    monkeypatch.setattr(resizing, "_HAS_OPENCV", has_opencv)
     random = np.random.default_rng(0)
     for height, width in random.integers(20, 900, (10, 2)):
         source = random.integers(0, 256, (height, width, 3), np.uint8)
@@ -84,18 +89,6 @@ def test_letterboxed_boxes_come_back_in_source_pixels(exported, detector, pictur
     assert len(found) > 0
     np.testing.assert_allclose(found.boxes, (2 * (expected.boxes - [32, 0, 32, 0])).clip(0, [192, 256] * 2), atol=0.1)
     assert found.names == list(map(str, found.labels))
-
-
-def test_suppression_equals_opencvs():
-    random = np.random.default_rng(0)
-    boxes, scores = (
-        np.sort(random.random((300, 2, 2), np.float32), axis=1).reshape(-1, 4),
-        random.random((300, 3), np.float32),
-    )
-    slots, labels = np.nonzero(scores > 0.3)
-    xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])[slots]
-    kept = cv2.dnn.NMSBoxesBatched(xywh.tolist(), scores[slots, labels].tolist(), labels.tolist(), 0, 0.45)
-    np.testing.assert_array_equal(suppress(boxes, scores, 0.3, 0.45), (slots[kept], labels[kept]))
 
 
 def test_a_folder_keeps_its_shape_and_no_picture_of_the_users_is_overwritten(exported, picture, tmp_path, caplog):
@@ -116,10 +109,86 @@ def test_evaluate_agrees_with_validation_and_matches_classes_by_name(trained, sh
     model = {"model": trained[0], "checkpoint": "last", "data": shapes_records}
     evaluate_model(EvaluateSettings(**model, output=tmp_path / "scores.json"))
     scores = read_json(tmp_path / "scores.json")
-    assert f'"ap50": {scores["ap50"]}' in (trained[0] / "metrics.jsonl").read_text()
+    validated = json.loads((trained[0] / "metrics.jsonl").read_text().splitlines()[-1])
+    assert scores["ap50"] == pytest.approx(validated["ap50"], abs=1e-4)
     assert (len(scores["coco"]), scores["ap50_voc07"]) == (12, pytest.approx(scores["ap50"], abs=0.08))
 
     (tmp_path / "swapped.txt").write_text("star\nsquare\ncircle\ntriangle")
     swapped = evaluate_model(EvaluateSettings(**model, labels=tmp_path / "swapped.txt"))["per_class"]
     assert swapped["square"] == scores["per_class"]["square"]
     assert swapped["star"]["ap50"] < 0.2
+
+
+def test_a_floor_in_the_file_and_the_best_score_are_told(exported, shapes_records, picture, tmp_path, caplog):
+    caplog.set_level("INFO", "yolo")
+    inside = evaluate_model(EvaluateSettings(model=exported / "model_nms.onnx", data=shapes_records))
+    assert "score floor of 0.25 built in" in caplog.text
+    outside = evaluate_model(EvaluateSettings(model=exported, data=shapes_records, score_threshold=0.25))
+    assert (inside["score_floor"], outside["score_floor"]) == (0.25, 0)
+    assert inside["ap50"] == pytest.approx(outside["ap50"], abs=1e-4)
+    detect_files(DetectSettings(model=exported, source=picture, output_dir=tmp_path, score_threshold=1))
+    assert f"the best score was {yolo.load(exported).detect(picture)[0].scores[0]:.3f}" in caplog.text
+
+
+def test_a_missing_extra_gives_its_install_command_or_another_engine(exported, monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda _: None)
+    assert yolo.load(exported).engine.name == "TensorFlow"
+    for name, package in [("model.onnx", "onnx onnxruntime"), ("model.tflite", "ai-edge-litert")]:
+        with pytest.raises(yolo.YoloError, match=f"pip install {package}"):
+            yolo.load(exported / name)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model_nms.tflite", "model.pb", "model_opencv.pb"])
+def test_a_file_that_is_cut_short_is_named(exported, picture, tmp_path, name):
+    shutil.copy(exported / "model.json", tmp_path)
+    (tmp_path / name).write_bytes((exported / name).read_bytes()[:50_000])
+    with pytest.raises(yolo.YoloError, match=f"{name}: (this is damaged|OpenCV .* cannot run this)"):
+        yolo.load(tmp_path / name).detect(picture)
+
+
+def write_video(path, frames):
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), 10, frames[0].shape[1::-1])
+    for frame in frames:
+        video.write(frame[..., ::-1].copy())
+    video.release()
+
+
+def test_a_video_gives_each_frames_detections_and_a_drawn_copy(exported, shapes_folder, tmp_path):
+    frames = [
+        np.asarray(Image.open(path).resize((240, 180))) for path in sorted(shapes_folder.glob("*/val/*.jpg"))[:12]
+    ]
+    write_video(source := tmp_path / "clip é.mkv", frames)
+    for _ in range(2):
+        detect_files(DetectSettings(model=exported, source=source, output_dir=tmp_path / "results"))
+    entries = read_json(tmp_path / "results/detections.json")
+    assert [(entry["frame"], entry["seconds"]) for entry in entries] == [(number, number / 10) for number in range(12)]
+    drawn = cv2.VideoCapture(str(tmp_path / "results/clip é.mkv.mp4"))
+    for entry, frame, found in zip(entries, frames, yolo.load(exported).detect(frames), strict=True):
+        np.testing.assert_allclose([item["box"] for item in entry["detections"]], found.boxes.tolist(), atol=0.01)
+        draw_detections(expected := Image.fromarray(frame), found)
+        assert np.abs(drawn.read()[1][..., ::-1] - np.asarray(expected, int)).mean() < 8
+    assert len(list((tmp_path / "results").iterdir())) == 2
+
+    (tmp_path / "clip é.mkv.mp4").write_text("mine")
+    with pytest.raises(yolo.YoloError, match="this video would be overwritten"):
+        detect_files(DetectSettings(model=exported, source=source, output_dir=tmp_path))
+    result = run_command("detect", f"--model={exported}", "--source=clip é.mkv.mp4", cwd=tmp_path, status=1)
+    assert result.stderr.count("\n") == 1
+    assert "no frame can be read" in result.stderr
+
+
+def label_pixels(name):
+    draw_boxes(image := Image.new("RGB", (900, 60)), np.array([[0, 40, 9, 50]]), [7], [name])
+    return image.tobytes()
+
+
+@pytest.mark.parametrize("pair", ["жд", "λψ", "猫犬", "بش"])
+def test_names_in_other_scripts_are_drawn_with_their_own_letters(pair):
+    if fonts.legible_name(pair, 7) != pair:
+        pytest.skip(f"no installed font has {pair}")
+    assert len({label_pixels(f"a {letter}") for letter in pair}) == 2
+
+
+def test_a_name_that_no_font_has_is_drawn_as_its_number(caplog):
+    assert label_pixels("\U000e1234") == label_pixels("class 7")
+    assert "no installed font can draw" in caplog.text

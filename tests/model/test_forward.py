@@ -12,7 +12,7 @@ from tests.helpers import network_from
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import write_weights
-from yolo.inference.tensorflow_engines import NetworkEngine
+from yolo.inference.loading import load_detector
 from yolo.model.forward import forward
 from yolo.model.training_ops import Training
 from yolo.runs.locate import locate_model
@@ -44,7 +44,8 @@ LARGE = ["yolov1", "yolov3", "yolov3-spp", "yolov4", "yolov4-csp", "yolov4-sam-m
 
 
 @pytest.mark.parametrize("name", SMALL + [pytest.param(name, marks=pytest.mark.slow) for name in LARGE])
-def test_outputs_are_darknets(shared, tmp_path, name):
+@pytest.mark.parametrize("engine", ["tensorflow", "onnxruntime"])
+def test_outputs_are_darknets(shared, tmp_path, name, engine):
     golden = np.load(shared / "darknet/golden" / f"{name}.npz")
     width, height = int(golden["width"]), int(golden["height"])
     if "image" in golden:
@@ -58,7 +59,7 @@ def test_outputs_are_darknets(shared, tmp_path, name):
 
     model = locate_model(cfg, weights, image_size=(width, height))
     assert [list(layer.shape) for layer in model.network.layers] == golden["layer_shape"][:, [1, 2, 0]].tolist()
-    outputs = NetworkEngine(model.network, model.arrays)(image[None].astype(np.float32) / 255)
+    outputs = load_detector(model, engine).engine(image[None].astype(np.float32) / 255)
     for number in range(len(golden["head_layers"])):
         np.testing.assert_allclose(
             outputs[f"head_{number}"][0].transpose(2, 0, 1), golden[f"head_{number}"], 0, tolerance
@@ -92,7 +93,8 @@ def test_odd_sizes_strides_and_groups_match_opencv(tmp_path, seed):
     reference = cv2.dnn.readNetFromDarknet(str(tmp_path / "net.cfg"), str(tmp_path / "net.weights"))
     reference.setInput(batch.transpose(0, 3, 1, 2).copy())
     expected = reference.forward(f"conv_{network.heads[0].index - 1}").transpose(0, 2, 3, 1)
-    np.testing.assert_allclose(yolo.load(tmp_path / "net.cfg").heads(batch)[0], expected, atol=1e-4)
+    for engine in ("tensorflow", "onnxruntime"):
+        np.testing.assert_allclose(yolo.load(tmp_path / "net.cfg", engine=engine).heads(batch)[0], expected, atol=1e-4)
 
 
 def test_the_training_pass_equals_inference_on_its_own_statistics(tmp_path):

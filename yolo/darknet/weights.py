@@ -85,7 +85,7 @@ def read_weights(path: Location, network: Network, layers: int | None = None) ->
                 array = array.reshape(shape[::-1]).T
             if name.endswith("/kernel"):
                 array = array.reshape([shape[axis] for axis in _TO_FILE]).transpose(_FROM_FILE)
-            arrays[name] = np.ascontiguousarray(array)
+            arrays[name] = array
     if network.net.is_implied and is_transposed and "layer_1/kernel" in arrays:
         # Only the 2016 port trained short cfgs, and it fed them BGR.
         arrays["layer_1/kernel"] = arrays["layer_1/kernel"][:, :, ::-1].copy()

@@ -10,6 +10,7 @@ import numpy as np
 
 from yolo.config.settings import Format, FreezeSettings
 from yolo.console import table
+from yolo.datasets.images import walk_files
 from yolo.datasets.records import Split
 from yolo.errors import YoloError
 from yolo.export import samples
@@ -74,6 +75,8 @@ def export_model(settings: FreezeSettings) -> Path:
         if earlier and earlier.model_sha256 == info.model_sha256:
             info.files |= {name: facts for name, facts in earlier.files.items() if (folder / name).exists()}
             replaceable -= info.files.keys() - written.keys()
+        if earlier:
+            _require_no_additions(folder, {name: earlier.files[name] for name in replaceable - {INFO_FILE}})
         info.files |= written
         write_json(scratch / INFO_FILE, info.model_dump())
 
@@ -139,6 +142,8 @@ def _write_and_check(
         with naming_layers(model, f"the {name} export"):
             for file in importlib.import_module(f"yolo.export.{WRITERS[name].module}").files(job):
                 written[file.name] = facts = prover.write(file, folder)
+                if contents := _contents(folder / file.name):
+                    facts["contents"] = contents
                 written |= {companion: {} for companion in file.companions}
                 if val and file.precision == "int8" and not file.suppression:
                     reduced = prover.reload(folder / file.name, model.info, file.engines[0])
@@ -146,9 +151,20 @@ def _write_and_check(
     return written
 
 
+def _contents(path: Path) -> list[str]:
+    """The files in an export that is a folder."""
+    return sorted(file.relative_to(path).as_posix() for file in walk_files(path))
+
+
+def _require_no_additions(folder: Path, leaving: dict[str, dict[str, Any]]) -> None:
+    for name, facts in leaving.items():
+        if added := set(_contents(folder / name)) - set(facts.get("contents", ())):
+            raise YoloError(f"{folder / name / min(added)}: would be lost. Move it, or choose another --output_dir.")
+
+
 def _tabulate(folder: Path, written: dict[str, dict[str, Any]]) -> str:
     def row(name: str, facts: dict[str, Any]) -> list[str]:
-        size = sum(path.stat().st_size for path in (folder / name, *(folder / name).rglob("*")) if path.is_file())
+        size = sum((folder / name / inner).stat().st_size for inner in facts.get("contents", [""]))
         checked = facts.get("checked_in")
         return [name, f"{size:,}", f"{facts['max_difference']:.1e}" if checked else "", ", ".join(checked or ())]
 

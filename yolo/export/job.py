@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo.config.settings import EngineName, FreezeSettings
-from yolo.model.forward import fold_batch_norm
+from yolo.model.folding import Folded
 from yolo.runs.export_info import ModelInfo, Suppression
 from yolo.runs.locate import DarknetModel
 
@@ -32,9 +31,9 @@ class Job:
     settings: FreezeSettings
     calibration: np.ndarray | None = None  # uint8 [N, H, W, 3], for int8.
 
-    @cached_property
-    def folded(self) -> dict[str, np.ndarray]:
-        return dict(fold_batch_norm(self.model.network, self.model.arrays))
+    @property
+    def folded(self) -> Folded:
+        return Folded(self.model.network, self.model.arrays)
 
     def input_tensor(self, batch_size: int | None = None, layout: str = "NHWC") -> Tensors:
         sides = dict(zip("NHWC", [batch_size, *self.model.network.image], strict=True))

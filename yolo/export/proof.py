@@ -76,7 +76,10 @@ class Prover:
         return self._before_nms.get((Path(file.name).suffix, file.precision), self._expected)
 
     def _check(self, file: File, path: Path, info: ModelInfo, engine: EngineName) -> float:
-        found, tolerance = self.reload(path, info, engine).engine(self._probes), TOLERANCES[file.precision]
+        try:
+            found, tolerance = self.reload(path, info, engine).engine(self._probes), TOLERANCES[file.precision]
+        except YoloError as error:  # Its advice is for those who load a file, and its path is about to go.
+            raise RuntimeError(str(error).removeprefix(f"{path}: ").rpartition("). ")[0] + ")") from None
         if info.suppression:
             tolerance = TOLERANCES["float32"]
             difference = nms_difference(found, self._raw(file), info.size_wh, info.suppression, tolerance)

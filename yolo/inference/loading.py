@@ -102,7 +102,7 @@ def _open_export(model: ExportedModel) -> Engine:
         if path.suffix == ".onnx":
             from yolo.inference.onnx_engine import OnnxEngine
 
-            return OnnxEngine(path.read_bytes())
+            return OnnxEngine.of_file(path.read_bytes())
         if path.suffix == ".tflite":
             from yolo.inference.litert_engine import LiteRtEngine
 

@@ -1,7 +1,10 @@
 """ONNX Runtime, on an exported file or straight on a Darknet network."""
 
 import functools
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnxruntime
@@ -9,7 +12,7 @@ import onnxruntime
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.inference.engine import Engine, Outputs, Runner, fractions
-from yolo.model.forward import fold_batch_norm
+from yolo.model.folding import Folded
 from yolo.model.onnx_ops import build_onnx
 from yolo.runtime import cpu_count
 
@@ -24,14 +27,11 @@ def has_gpu() -> bool:
 class Session:
     """Takes a model's one input, and gives all its outputs by name. Threads may share it."""
 
-    def __init__(self, model: bytes, threads: int = 0, weights: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(self, model: bytes | Path, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         # Idle threads would otherwise spin on while the caller decodes the next picture.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if weights:
-            values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
-            options.add_external_initializers(list(weights), values)
         providers = [(_GPU, {"use_tf32": 0})] * has_gpu() + ["CPUExecutionProvider"]
         self._session = onnxruntime.InferenceSession(model, options, providers)
         (self.input,) = self._session.get_inputs()
@@ -45,17 +45,28 @@ class Session:
 class OnnxEngine(Engine):
     name = "ONNX Runtime"
 
-    def __init__(self, model: bytes, weights: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(self, open_session: Callable[[int], Session]) -> None:
         super().__init__(workers=cpu_count())
-        self._session = functools.cache(lambda threads: Session(model, threads, weights))
-        if weights is None and isinstance(size := self._session(1).input.shape[0], int):
-            self.batch_size, self.has_fixed_batch = size, True
+        self._session = functools.cache(open_session)
 
     @classmethod
-    def of_network(cls, network: Network, arrays: Arrays) -> "OnnxEngine":
-        weights: dict[str, np.ndarray] = {}
-        model = build_onnx(network, dict(fold_batch_norm(network, arrays)), outside=weights)
-        return cls(model.SerializeToString(), weights)
+    def of_file(cls, model: bytes) -> Self:
+        engine = cls(functools.partial(Session, model))
+        if isinstance(size := engine._session(1).input.shape[0], int):
+            engine.batch_size, engine.has_fixed_batch = size, True
+        return engine
+
+    @classmethod
+    def of_network(cls, network: Network, arrays: Arrays) -> Self:
+        def open_session(threads: int) -> Session:
+            # From a file, the weights are mapped. From memory, they would be copied twice more.
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                with Path(scratch, "weights").open("wb") as weights:
+                    model = build_onnx(network, Folded(network, arrays), outside=weights)
+                (path := Path(scratch, "model.onnx")).write_bytes(model.SerializeToString())
+                return Session(path, threads)
+
+        return cls(open_session)
 
     def _open(self, threads: int) -> Runner:
         session = self._session(threads)

@@ -10,7 +10,8 @@ from PIL import Image
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.inference.engine import Engine, Outputs, Runner, fractions, run_part
-from yolo.model.forward import fold_batch_norm, predict
+from yolo.model.folding import Folded
+from yolo.model.forward import predict
 from yolo.model.tensorflow_ops import TENSORFLOW
 from yolo.runtime import uses_onednn
 from yolo.storage import Location
@@ -44,12 +45,12 @@ class NetworkEngine(_TensorFlowEngine):
         super().__init__(network.size_wh)
         self._network, self._device = network, device
         with tf.device(device):
-            self._folded = folded = {name: tf.Variable(array) for name, array in fold_batch_norm(network, arrays)}
+            self._folded = folded = {name: tf.Variable(array) for name, array in Folded(network, arrays).items()}
         signature = [tf.TensorSpec([None, *network.image])]
         self._predict = tf.function(lambda x: predict(network, folded, x, TENSORFLOW), signature, autograph=False)
 
     def load(self, arrays: Arrays) -> None:
-        for name, array in fold_batch_norm(self._network, arrays):
+        for name, array in Folded(self._network, arrays).items():
             self._folded[name].assign(array)
 
     def _run(self, batch: np.ndarray) -> Outputs:

@@ -1,11 +1,7 @@
 """The forward pass, written once. Given variables it trains; given folded constants it is each exported graph."""
 
-from collections.abc import Iterator
-from typing import Any
-
-from yolo.darknet.layer import IMAGE, Head, Layer
+from yolo.darknet.layer import IMAGE, Head, Layer, Shape
 from yolo.darknet.layers import (
-    BATCH_NORM_EPSILON,
     Activated,
     AveragePool,
     BatchNorm,
@@ -36,7 +32,7 @@ def predict(network: Network, folded: Parameters, images: Tensor, ops: Ops) -> d
 def forward(network: Network, parameters: Parameters, images: Tensor, ops: Ops) -> list[Tensor]:
     """Each head's input, [N, rows, columns, channels], for float32 RGB images [N, H, W, 3] in 0..1.
 
-    The parameters must come from `fold_batch_norm`, except those of the layers that `ops` trains.
+    The parameters must be `Folded`, except those of the layers that `ops` trains.
     """
     logits, outputs = ops.logit_layers(network), {IMAGE: images}
     for layer in network.layers:
@@ -55,9 +51,7 @@ def _apply(layer: Layer, inputs: list[Tensor], parameters: Parameters, ops: Ops)
         case Convolution():
             return ops.normalise(ops.convolve(layer, x, parameters[f"{layer.owner}/kernel"]), layer.owner, parameters)
         case Connected():
-            flat = ops.reshape(ops.transpose(x, [0, 3, 1, 2]), [layer.input_count])
-            x = ops.reshape(ops.connect(flat, parameters[f"{layer.name}/matrix"]), layer.shape)
-            return ops.normalise(x, layer.name, parameters)
+            return ops.normalise(ops.connect(x, parameters[f"{layer.name}/matrix"]), layer.name, parameters)
         case BatchNorm():
             return ops.normalise(x, layer.name, parameters)
         case Local():
@@ -80,7 +74,7 @@ def _apply(layer: Layer, inputs: list[Tensor], parameters: Parameters, ops: Ops)
         case Route():
             if layer.groups > 1:
                 inputs = [_group(layer, source, ops) for source in inputs]
-            return ops.concat(inputs, 3) if len(inputs) > 1 else inputs[0]
+            return ops.concat(inputs, 3)
         case Shortcut():
             for source in inputs[1:]:
                 x = x + _with_channels(source, layer.shape.channels, ops)
@@ -100,15 +94,23 @@ def _group(layer: Route, x: Tensor, ops: Ops) -> Tensor:
 
 
 def _reorg(layer: Reorg, x: Tensor, ops: Ops) -> Tensor:
-    """In five axes, which is the most that Core ML has."""
     (_, height, width, channels), stride = x.shape, layer.stride
     if layer.is_space_to_depth:
-        x = ops.reshape(x, [height // stride, stride, width // stride, stride * channels])
-        return ops.reshape(ops.transpose(x, [0, 1, 3, 2, 4]), layer.shape)
+        return _space_to_depth(x, stride, ops)
     # Darknet reads its channels-first memory as if the input already had the larger sides.
-    x = ops.reshape(ops.transpose(x, [0, 3, 1, 2]), [channels // stride**2 * height, stride, width, stride])
-    x = ops.reshape(ops.transpose(x, [0, 2, 4, 1, 3]), [layer.shape.channels, layer.shape.height * layer.shape.width])
-    return ops.reshape(ops.transpose(x, [0, 2, 1]), layer.shape)
+    x = _reread(x, Shape(height * stride, width * stride, channels // stride**2), ops)
+    return _reread(_space_to_depth(x, stride, ops), layer.shape, ops)
+
+
+def _space_to_depth(x: Tensor, stride: int, ops: Ops) -> Tensor:
+    rows = [ops.slice(x, 1, first, x.shape[1], stride) for first in range(stride)]
+    return ops.concat([ops.slice(part, 2, first, x.shape[2], stride) for part in rows for first in range(stride)], 3)
+
+
+def _reread(x: Tensor, shape: Shape, ops: Ops) -> Tensor:
+    """The map that has the same numbers in channels-first order."""
+    x = ops.reshape(ops.transpose(x, [0, 3, 1, 2]), [shape.channels, shape.height, shape.width])
+    return ops.transpose(x, [0, 2, 3, 1])
 
 
 def _with_channels(x: Tensor, channels: int, ops: Ops) -> Tensor:
@@ -116,22 +118,3 @@ def _with_channels(x: Tensor, channels: int, ops: Ops) -> Tensor:
     if x.shape[3] < channels:
         return ops.pad(x, [[0, 0], [0, 0], [0, channels - x.shape[3]]])
     return ops.slice(x, 3, 0, channels) if x.shape[3] > channels else x
-
-
-def fold_batch_norm(network: Network, parameters: Parameters, layers: int | None = None) -> Iterator[tuple[str, Any]]:
-    """The named weights and bias of all or the first layers, with the batch norm inside. Takes arrays or tensors.
-
-    They come one layer at a time, so that a caller who copies them never holds them all twice.
-    """
-    for layer in network.layers[:layers]:
-        own = {role: parameters[f"{layer.name}/{role}"] for role in layer.array_shapes()}
-        if "scale" in own:
-            gain = own.pop("scale") / (own.pop("variance") + BATCH_NORM_EPSILON) ** 0.5
-            own["bias"] = own["bias"] - own.pop("mean") * gain
-            if "kernel" in own:
-                own["kernel"] = own["kernel"] * gain
-            elif "matrix" in own:
-                own["matrix"] = own["matrix"] * gain[:, None]
-            else:
-                own["gain"] = gain
-        yield from ((f"{layer.name}/{role}", array) for role, array in own.items())

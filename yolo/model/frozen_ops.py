@@ -29,22 +29,19 @@ class FrozenOps(TensorFlowOps):
         return convolve(x, self._kernels[layer.owner], [1, layer.stride, layer.stride, 1], mode)
 
     def connect(self, x: Tensor, matrix: Any) -> Tensor:
-        return tf.matmul(x, tf.constant(matrix.T, name="matrix"))  # OpenCV ignores transpose_b.
+        """As a convolution, since OpenCV cannot turn a flat result back into a map."""
+        kernel = matrix.reshape(-1, x.shape[3], x.shape[1], x.shape[2]).transpose(2, 3, 1, 0)
+        return tf.nn.conv2d(x, tf.constant(kernel, name="kernel"), 1, "VALID")
 
     def add_bias(self, x: Tensor, bias: Any) -> Tensor:
         # OpenCV adds a vector along the batch, unless it can fuse it with the op before.
-        if x.op.type in ("Conv2D", "DepthwiseConv2dNative", "MatMul"):
+        if x.op.type in ("Conv2D", "DepthwiseConv2dNative"):
             return super().add_bias(x, bias)
         return self.affine(x, np.ones_like(bias), bias)
-
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        x = super().reshape(x, shape)
-        # This changes nothing, but tells OpenCV that the result is a map again.
-        return tf.nn.max_pool2d(x, 1, 1, "VALID") if len(shape) == 3 else x
 
     def pad_below_all(self, x: Tensor, paddings: Sequence[Sequence[int]]) -> Tensor:
         """OpenCV pads with zeros only, so the edges are repeated."""
         for axis, (before, after) in enumerate(paddings, 1):
             edges = [self.slice(x, axis, at, at + 1) for at in [0] * before + [x.shape[axis] - 1] * after]
-            x = self.concat([*edges[:before], x, *edges[before:]], axis) if edges else x
+            x = self.concat([*edges[:before], x, *edges[before:]], axis)
         return x

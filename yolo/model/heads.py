@@ -19,7 +19,7 @@ def decode_heads(network: Network, heads: Sequence[Tensor], ops: Ops) -> dict[st
     """`boxes` [N, A, 4] (x1, y1, x2, y2 in fractions of the input) and `scores` [N, A, C]."""
     with ops.scope("decode"):
         decoded = [decode(head, x, network.size_wh, ops) for head, x in zip(network.heads, heads, strict=True)]
-        boxes, scores = (ops.concat(parts, 1) if len(parts) > 1 else parts[0] for parts in zip(*decoded, strict=True))
+        boxes, scores = (ops.concat(parts, 1) for parts in zip(*decoded, strict=True))
     return {"boxes": boxes, "scores": scores}
 
 
@@ -114,6 +114,5 @@ def v1_boxes(head: Detection, box_entries: Tensor, ops: Ops) -> Tensor:
 
 def _decode_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
     classes, confidences, box_entries = split_v1(head, output, ops)
-    if head.boxes_per_cell > 1:
-        classes = ops.reshape(ops.concat([classes] * head.boxes_per_cell, 2), [head.slots, head.classes])
+    classes = ops.reshape(ops.concat([classes] * head.boxes_per_cell, 2), [head.slots, head.classes])
     return v1_boxes(head, box_entries, ops), classes * confidences

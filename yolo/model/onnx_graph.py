@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 BATCH = "batch"  # The name of the first axis, where it is free.
-MIN_OUTSIDE_BYTES = 1 << 14  # Shapes and the like must stay where shape inference can read them.
+ALIGNMENT = 1 << 16  # Of each constant in a file, so that it can be mapped.
+MIN_OUTSIDE_BYTES = 1 << 18  # Shapes and the like must stay where shape inference can read them.
 
 
 class OnnxGraph:
     """Writes into a GraphProto, under names that it does not use yet."""
 
-    def __init__(self, proto: onnx.GraphProto, outside: dict[str, np.ndarray] | None = None) -> None:
-        """Given `outside`, large constants are put there, and the graph only refers to them."""
+    def __init__(self, proto: onnx.GraphProto, outside: BinaryIO | None = None) -> None:
+        """Given `outside`, large constants are written to that file, which must lie beside the model."""
         self.proto, self._outside, self._scope = proto, outside, ""
         self._taken = {name for node in proto.node for name in (node.name, *node.output)}
         self._taken |= {value.name for value in proto.input} | {tensor.name for tensor in proto.initializer}
@@ -41,10 +43,13 @@ class OnnxGraph:
         if self._outside is None or array.nbytes < MIN_OUTSIDE_BYTES:
             self.proto.initializer.append(numpy_helper.from_array(array, name))
         else:
-            self._outside[name] = array
             tensor = self.proto.initializer.add(name=name, dims=array.shape, data_type=_element_type(dtype))
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            tensor.external_data.add(key="location", value="memory")
+            place = {"location": Path(self._outside.name).name, "offset": self._outside.tell(), "length": array.nbytes}
+            for key, entry in place.items():
+                tensor.external_data.add(key=key, value=str(entry))
+            self._outside.write(array.data)
+            self._outside.write(bytes(-array.nbytes % ALIGNMENT))
         return name
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
@@ -65,12 +70,13 @@ class OnnxGraph:
         return self.node("Slice", x, *(self.constant([value]) for value in (start, stop, axis, step)))
 
     def rename(self, old: str, new: str) -> None:
-        """Gives a node's output another name, wherever it is used."""
+        """Gives a tensor another name, wherever it is used."""
         for node in self.proto.node:
             for names in (node.input, node.output):
                 if old in names:
                     names[:] = [new if name == old else name for name in names]
-        for value in self.proto.value_info:
+        definitions: list[Any] = [*self.proto.initializer, *self.proto.value_info, *self.proto.input]
+        for value in definitions:
             value.name = new if value.name == old else value.name
         self._taken.add(new)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -91,7 +91,7 @@ class OnnxOps(Ops):
 
     def add_bias(self, x: Value, bias: Any) -> Value:
         last = self._graph.proto.node[-1]
-        if last.op_type not in ("Conv", "Gemm") or last.output[0] != x.name:
+        if last.op_type != "Conv" or last.output[0] != x.name:
             return self.combine("Add", x, bias)
         last.input.append(self._graph.constant(bias, x.dtype))
         return x
@@ -105,6 +105,8 @@ class OnnxOps(Ops):
         return replace(x, shape=tuple(x.shape[axis] for axis in axes), order=tuple(map(axes.index, x.order)))
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if not parts[1:]:
+            return parts[0]
         order = CHANNELS_FIRST if len(parts[0].shape) == 4 else parts[0].order
         name = self._graph.node("Concat", *(self.stored_as(x, order).name for x in parts), axis=order.index(axis))
         return _resized(replace(parts[0], order=order), name, axis, sum(part.shape[axis] for part in parts))
@@ -129,7 +131,8 @@ class OnnxOps(Ops):
         return self._on_map("Conv", x, layer.shape, self._kernels[layer.owner], **options)
 
     def connect(self, x: Value, matrix: Any) -> Value:
-        return replace(self._then("Gemm", x, matrix, transB=1), shape=(-1, len(matrix)))
+        kernel = self._graph.constant(matrix.reshape(-1, x.shape[3], *x.shape[1:3]), x.dtype)
+        return self._on_map("Conv", x, (1, 1, len(matrix)), kernel, kernel_shape=x.shape[1:3])
 
     def pool(self, layer: Pool, x: Value) -> Value:
         op = "AveragePool" if layer.is_average else "MaxPool"
@@ -160,11 +163,11 @@ def build_onnx(
     opset: int = DEFAULT_OPSET,
     batch_size: int | None = None,
     dtype: Any = np.float32,
-    outside: dict[str, np.ndarray] | None = None,
+    outside: BinaryIO | None = None,
 ) -> onnx.ModelProto:
     """From `input`, float32 [N, 3, H, W], to `boxes` and `scores`. `dtype` is that of the hidden layers.
 
-    With `outside`, the model is for this process: the weights are put there, and the heads are outputs too.
+    With `outside`, the model is for this process: large weights go to that file, and the heads are outputs too.
     """
     opsets = [helper.make_opsetid("", opset)]
     model = onnx.ModelProto(

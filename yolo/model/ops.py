@@ -10,8 +10,6 @@ from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
-import numpy as np
-
 from yolo.darknet.layer import Layer
 from yolo.darknet.layers import Convolution, Dropout, Local, Pool, Upsample
 from yolo.darknet.network import Network
@@ -61,7 +59,7 @@ class Ops(ABC):
 
     @abstractmethod
     def connect(self, x: Tensor, matrix: Any) -> Tensor:
-        """[N, inputs] times the transpose of [outputs, inputs]."""
+        """A whole map to [N, 1, 1, outputs]. The matrix is [outputs, inputs], in the order channel, y, x."""
 
     @abstractmethod
     def pool(self, layer: Pool, x: Tensor) -> Tensor: ...
@@ -91,10 +89,10 @@ class Ops(ABC):
         def at(row: int, column: int) -> Tensor:
             window = self.slice(x, 1, row * layer.stride, row * layer.stride + layer.size)
             window = self.slice(window, 2, column * layer.stride, column * layer.stride + layer.size)
-            flat = self.reshape(self.transpose(window, [0, 3, 1, 2]), [layer.fan_in])
-            return self.add_bias(self.connect(flat, kernels[row * layer.shape.width + column]), bias[:, row, column])
+            return self.add_bias(self.connect(window, kernels[row * layer.shape.width + column]), bias[:, row, column])
 
-        return self.reshape(self.concat([at(*place) for place in np.ndindex(layer.shape[:2])], 1), layer.shape)
+        rows, columns = map(range, layer.shape[:2])
+        return self.concat([self.concat([at(row, column) for column in columns], 2) for row in rows], 1)
 
     # The rest differ only in training, or in a reduced precision.
 

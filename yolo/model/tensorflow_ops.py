@@ -40,7 +40,7 @@ class TensorFlowOps(Ops):
         return tf.transpose(x, axes)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        return tf.concat(parts, axis)
+        return tf.concat(parts, axis) if parts[1:] else parts[0]
 
     def slice(self, x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
         return x[tuple(slice(start, stop, step) if each == axis else slice(None) for each in range(len(x.shape)))]
@@ -81,7 +81,8 @@ class TensorFlowOps(Ops):
         return tf.concat([tf.nn.conv2d(part, weights, strides, mode) for part, weights in parts], axis=3)
 
     def connect(self, x: Tensor, matrix: Any) -> Tensor:
-        return tf.matmul(x, self.weight(matrix, x), transpose_b=True)
+        flat = self.reshape(tf.transpose(x, [0, 3, 1, 2]), [matrix.shape[1]])
+        return self.reshape(tf.matmul(flat, self.weight(matrix, x), transpose_b=True), [1, 1, matrix.shape[0]])
 
     def local(self, layer: Local, x: Tensor, kernels: Any, bias: Any) -> Tensor:
         """All positions at once, since each slice of a variable would have a gradient as large as the whole."""
@@ -101,7 +102,7 @@ class TensorFlowOps(Ops):
             return pool(x, layer.size, layer.stride, mode)
         if not layer.is_average:
             return pool(self.pad_below_all(x, paddings), layer.size, layer.stride, "VALID")
-        total, count = (self.pad(part, [*paddings, [0, 0]]) for part in (x, x * 0.0 + 1.0))
+        total, count = (self.pad(part, [*paddings, [0, 0]]) for part in (x, self.clip(x, 1.0, 1.0)))
         return pool(total, layer.size, layer.stride, "VALID") / pool(count, layer.size, layer.stride, "VALID")
 
     def average(self, x: Tensor) -> Tensor:

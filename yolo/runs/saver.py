@@ -15,7 +15,8 @@ import tensorflow as tf
 from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
-from yolo.model.forward import fold_batch_norm, predict
+from yolo.model.folding import Folded
+from yolo.model.forward import predict
 from yolo.model.tensorflow_ops import TensorFlowOps
 from yolo.storage import Location, os_errors
 
@@ -40,7 +41,7 @@ def build_meta_graph(network: Network) -> bytes:
             for name, shape in network.array_shapes().items()
         }
         with tf.name_scope("fold_batch_norm"):
-            folded = dict(fold_batch_norm(network, variables))
+            folded = dict(Folded(network, variables).items())
         images = v1.placeholder(tf.float32, [None, *network.image], name="input")
         for name, output in predict(network, folded, images, _NamingOps()).items():
             tf.identity(output, name)

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.network import Network
-from yolo.model.forward import fold_batch_norm, forward
+from yolo.model.folding import Folded
+from yolo.model.forward import forward
 from yolo.model.training_ops import Training
 from yolo.pipeline import seeds
 from yolo.runs.saver import STEP_NAME
@@ -110,7 +111,7 @@ class Learner:
         if limit := plan.recipe.max_connected_delta:
             training.max_connected_gradient = limit / plan.batch_size * (1.0 if scale is None else scale)
         # Frozen layers run as in inference, on their stored statistics.
-        constants = {name: tf.stop_gradient(array) for name, array in fold_batch_norm(network, self.variables, frozen)}
+        constants = {name: tf.stop_gradient(array) for name, array in Folded(network, self.variables, frozen).items()}
         frozen_names = network.array_shapes(frozen)
         trained = {name: variable for name, variable in self._raw.items() if name not in frozen_names}
         images = tf.cast(tf.ensure_shape(images, [None, *network.image]), tf.float32) * (1 / 255)
