@@ -1,27 +1,64 @@
+import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from tests.helpers import ROOT
+import yolo
+from tests.helpers import ROOT, user_environment
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-EXAMPLES = re.findall(r"```python\n(.*?)```", "".join(page.read_text() for page in PAGES), re.DOTALL)
+RUNTIMES = ROOT / "docs/runtimes.md"
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
-def test_python_examples_run(trained, exported, shapes_folder, tmp_path, example):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+EXAMPLES = {f"{page.stem}-{number}": text for page in PAGES for number, text in enumerate(blocks(page, "python"))}
+
+
+@pytest.fixture
+def project(trained, exported, shapes_folder, tmp_path):
     shutil.copytree(trained[0], tmp_path / "runs/mine")
     shutil.copytree(exported, tmp_path / "runs/mine/export")
     shutil.copy(shapes_folder / "JPEGImages/val/val_0001.jpg", tmp_path / "photo.jpg")
-    result = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_python_examples_run(project, name):
+    result = subprocess.run([sys.executable, "-c", EXAMPLES[name]], cwd=project, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert re.search(r"\d", result.stdout)
+    if name.startswith(RUNTIMES.stem):
+        (expected,) = yolo.load(project / "runs/mine/export").detect(project / "photo.jpg")
+        assert {line.split()[0] for line in result.stdout.splitlines()} == set(expected.names)
+        assert not re.search(r"(import|from) yolo", EXAMPLES[name])
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="it needs Linux and g++")
+def test_the_cpp_program_finds_the_best_box(project):
+    detector = yolo.load(project / "runs/mine/export")
+    (project / "best_box.cpp").write_text(*blocks(RUNTIMES, "cpp"))
+    (project / "photo.rgb").write_bytes(detector.prepare(project / "photo.jpg").pixels.tobytes())
+    environment = user_environment() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    result = subprocess.run(
+        ["sh", "-ec", *blocks(RUNTIMES, "sh")], cwd=project, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    label, score, *box = map(float, result.stdout.split())
+    (expected,), size = detector.detect(project / "photo.jpg"), Image.open(project / "photo.jpg").size
+    assert (label, score) == (expected.labels[0], pytest.approx(expected.scores[0], abs=1e-4))
+    np.testing.assert_allclose(np.clip(box, 0, 1) * (size * 2), expected.boxes[0], atol=0.01)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub("(?s)```.*?```", "", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []

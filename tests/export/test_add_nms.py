@@ -66,8 +66,12 @@ def assert_equals_plain_nms(source, result, layout, batch, threshold=0.25, limit
             (*boxes[slot], scores[slot, label], label)
             for slot, label in plain_nms(boxes, scores, threshold, 0.45, limit)
         ]
-        ours = found["detections"][found["batch_index"] == number].tolist()
-        np.testing.assert_allclose(sorted(ours), sorted(expected), atol=1e-4)
+        ours = found["detections"][found["batch_index"] == number]
+        assert len(ours) == len(expected)
+        assert all(
+            np.abs(ours - row).max(axis=1).min() < (0.1 if raw.dtype == np.float16 else 1e-4)
+            for row in np.array(expected)
+        )
     return found
 
 

@@ -166,7 +166,8 @@ def test_a_video_gives_each_frames_detections_and_a_drawn_copy(exported, shapes_
     for entry, frame, found in zip(entries, frames, yolo.load(exported).detect(frames), strict=True):
         np.testing.assert_allclose([item["box"] for item in entry["detections"]], found.boxes.tolist(), atol=0.01)
         draw_detections(expected := Image.fromarray(frame), found)
-        assert np.abs(drawn.read()[1][..., ::-1] - np.asarray(expected, int)).mean() < 8
+        is_drawn, saved = (np.asarray(expected) != frame).any(axis=2), drawn.read()[1][..., ::-1].astype(int)
+        assert np.abs(saved - expected)[is_drawn].sum() <= 0.6 * np.abs(saved - frame)[is_drawn].sum()
     assert len(list((tmp_path / "results").iterdir())) == 2
 
     (tmp_path / "clip é.mkv.mp4").write_text("mine")

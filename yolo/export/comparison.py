@@ -7,7 +7,7 @@ from yolo.inference.engine import Outputs
 from yolo.metrics.boxes import pairwise_iou
 from yolo.runs.export_info import Suppression
 
-IOU_SLACK = 0.01
+IOU_SLACK = 10  # A small error in a box makes up to this many times as much in an IoU.
 TRIAL_CANDIDATES = 50
 
 
@@ -50,7 +50,7 @@ def nms_difference(
         expected: `boxes` and `scores`, from before NMS.
         size_wh: The input's.
         suppression: What the file should have done.
-        slack: How far a score may be off, as a share of the best score.
+        slack: How far a box may be off, and a score as a share of the best.
     """
     if not set(found["batch_index"].tolist()) <= set(range(len(expected["scores"]))):
         return np.inf
@@ -76,13 +76,15 @@ def _class_difference(
 ) -> float:
     """Both are rows of x1, y1, x2, y2 and score."""
     is_open = candidates[:, 4] > floor + margin  # It must be kept, or beaten by one that is.
-    if len(kept) > len(candidates) or (np.triu(_iou(kept, kept), 1) > iou_threshold + IOU_SLACK).any():
+    if len(kept) > len(candidates) or (np.triu(_iou(kept, kept), 1) > iou_threshold + IOU_SLACK * slack).any():
         return np.inf
     differences = [0.0]
     for row in kept:
         errors = relative_errors(row, candidates).max(axis=1)
         differences.append(errors.min())
-        is_beaten = (_iou(row[None], candidates)[0] > iou_threshold - IOU_SLACK) & (candidates[:, 4] <= row[4] + margin)
+        is_beaten = (_iou(row[None], candidates)[0] > iou_threshold - IOU_SLACK * slack) & (
+            candidates[:, 4] <= row[4] + margin
+        )
         is_open &= ~is_beaten & (errors > slack)
     return np.inf if is_open.any() else float(np.max(differences))
 

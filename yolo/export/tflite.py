@@ -6,14 +6,18 @@ reduced in precision, and boxes and scores never share an 8-bit scale.
 
 import io
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from yolo.darknet.layer import Layer
+from yolo.darknet.heads import AnchorHead
+from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Convolution
 from yolo.darknet.network import Network
 from yolo.export.job import File, Job
@@ -25,24 +29,38 @@ from yolo.model.activations import ACTIVATIONS
 from yolo.model.forward import forward
 from yolo.model.frozen_ops import FrozenOps
 from yolo.model.heads import decode_heads
-from yolo.model.ops import Tensor, mish_from_sigmoid
+from yolo.model.ops import Parameters, Tensor, mish_from_sigmoid
 from yolo.runs.export_info import EMBEDDED_KEY, ModelInfo
 from yolo.runtime import native_logs_hidden
 
 
 class _BodyOps(FrozenOps):
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: dict[int, Tensor] = {}  # By layer.
+
     def mish(self, x: Tensor) -> Tensor:
         return mish_from_sigmoid(self, x)
 
-    def logit_layers(self, network: Network) -> set[int]:
-        return {layer.index for layer in _predictors(network).values()}
+    def emit(self, layer: Layer, x: Tensor) -> Tensor:
+        self.outputs[layer.index] = x
+        return x
 
 
-def _predictors(network: Network) -> dict[int, Convolution]:
-    """The convolutions that only a head reads, by that head's number. Their activation goes in the tail."""
-    readers = [index for layer in network.layers for index in layer.inputs]
-    before: dict[int, Layer] = {head.index: network.layers[head.index - 1] for head in network.heads}
-    return {n: layer for n, layer in before.items() if isinstance(layer, Convolution) and readers.count(n - 1) == 1}
+def _predictor(network: Network, head: Head) -> Convolution | None:
+    """The convolution before a head, if it can be cut in two: one for the boxes, and one for the scores."""
+    layer = network.layers[head.index - 1]
+    is_plain = isinstance(head, AnchorHead) and head.index > 1
+    return layer if is_plain and isinstance(layer, Convolution) and layer.groups == 1 else None
+
+
+def _cuts(network: Network, head: Head) -> dict[str, np.ndarray]:
+    """The tensors between the body and the tail, and which of the head's channels each holds."""
+    channels = np.arange(head.shape.channels)
+    if not (isinstance(head, AnchorHead) and _predictor(network, head)):
+        return {head.name: channels}
+    boxes, scores = np.split(channels.reshape(len(head.mask), -1), [head.BOX_ENTRIES], axis=1)
+    return {f"{head.name}_boxes": boxes.ravel(), f"{head.name}_scores": scores.ravel()}
 
 
 def files(job: Job) -> list[File]:
@@ -51,8 +69,12 @@ def files(job: Job) -> list[File]:
 
     def write(path: Path, info: ModelInfo) -> None:
         batch_size = settings.batch_size or (1 if info.suppression else None)
-        specs = [tf.TensorSpec([batch_size, *head.shape], name=f"head_{n}") for n, head in enumerate(network.heads)]
-        tail = _convert(_converter(lambda *heads: _tail(network, heads, info), specs))
+        specs = [
+            tf.TensorSpec([batch_size, *head.shape[:2], len(channels)], name=name)
+            for head in network.heads
+            for name, channels in _cuts(network, head).items()
+        ]
+        tail = _convert(_converter(lambda *parts: _tail(network, iter(parts), info), specs))
         order = list(job.output_tensors(batch_size, info.suppression))
         file = io.BytesIO(join(body, tail, order, has_free_batch=batch_size is None))
         # As in TFLite's own metadata, files travel in a zip archive after the model.
@@ -72,10 +94,9 @@ def files(job: Job) -> list[File]:
 def _convert_body(job: Job) -> bytes:
     network, settings = job.model.network, job.settings
 
-    def body(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {f"head_{n}": head for n, head in enumerate(forward(network, job.folded, images, _BodyOps()))}
-
-    converter = _converter(body, [tf.TensorSpec([settings.batch_size, *network.image], name="input")])
+    converter = _converter(
+        partial(_body, network, job.folded), [tf.TensorSpec([settings.batch_size, *network.image], name="input")]
+    )
     if settings.precision != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if settings.precision == "float16":
@@ -87,12 +108,29 @@ def _convert_body(job: Job) -> bytes:
     return _convert(converter)
 
 
-def _tail(network: Network, logits: Sequence[tf.Tensor], info: ModelInfo) -> dict[str, tf.Tensor]:
-    ops, predictors = FrozenOps(), _predictors(network)
-    heads = [
-        ACTIVATIONS[predictors[head.index].activation](ops, x) if head.index in predictors else x
-        for head, x in zip(network.heads, logits, strict=True)
-    ]
+def _body(network: Network, folded: Parameters, images: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Up to the logits."""
+    ops, outputs = _BodyOps(), {}
+    for head, whole in zip(network.heads, forward(network, folded, images, ops), strict=True):
+        if (layer := _predictor(network, head)) is None:
+            outputs[head.name] = whole
+            continue
+        for name, channels in _cuts(network, head).items():
+            kernel, bias = (folded[f"{layer.owner}/{role}"][..., channels] for role in ("kernel", "bias"))
+            with ops.scope(name):
+                x = ops.convolve(replace(layer, owner=name), ops.outputs[layer.inputs[0]], kernel)
+                outputs[name] = ops.add_bias(x, bias)
+    return outputs
+
+
+def _tail(network: Network, parts: Iterator[tf.Tensor], info: ModelInfo) -> dict[str, tf.Tensor]:
+    ops, heads = FrozenOps(), []
+    for head in network.heads:
+        if layer := _predictor(network, head):
+            rows = [ops.reshape(x, [head.slots, x.shape[1:].num_elements() // head.slots]) for x in islice(parts, 2)]
+            heads.append(ACTIVATIONS[layer.activation](ops, ops.concat(rows, 2)))
+        else:
+            heads.append(next(parts))
     outputs = decode_heads(network, heads, ops)
     if not info.suppression:
         return outputs

@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from itertools import groupby
+import re
 from pathlib import Path
 
 from PIL import ImageFont
@@ -49,24 +49,22 @@ def _has(file: str, letter: str) -> bool:
         return False
 
 
-@functools.cache
+@functools.lru_cache(4096)
 def _file_for(word: str) -> str | None:
     """The first font that has all these letters."""
     if word.isascii():
         return _BUILT_IN
-    return next((file for file in _installed() if all(_has(file, letter) for letter in word)), None)
+    return next((file for file in _installed() if all(_has(file, letter) for letter in word.replace(" ", ""))), None)
 
 
 def runs(text: str, size: int) -> list[tuple[str, Font]]:
     """The text in stretches, each with a font that has its letters."""
-    # One font for all that is not ASCII keeps joined and right-to-left scripts whole.
-    foreign = _file_for("".join(sorted({letter for letter in text if not letter.isascii()})))
-    files: list[str | None] = []
-    for letter in text:
-        is_gap = letter == " " and files
-        files.append(files[-1] if is_gap else _BUILT_IN if letter.isascii() else foreign or _file_for(letter))
-    stretches = groupby(zip(files, text, strict=True), key=lambda pair: pair[0])
-    return [("".join(letter for _, letter in pairs), _font(file or _BUILT_IN, size)) for file, pairs in stretches]
+    found = []
+    # A phrase in one font keeps joined and right-to-left scripts whole.
+    for phrase in filter(None, re.split(r"([^\0-~]+(?: +[^\0-~]+)*)", text)):
+        parts = [phrase] if _file_for(phrase) is not None else list(phrase)
+        found += [(part, _font(_file_for(part) or _BUILT_IN, size)) for part in parts]
+    return found
 
 
 @functools.cache
