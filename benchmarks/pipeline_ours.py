@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import WARMUP_BATCHES, images_per_cpu_second, serve
-from yolo.config.settings import AugmentSettings, ImageSize, TrainSettings
+from yolo.config.settings import AugmentSettings, TrainSettings
+from yolo.config.values import ImageSize
 from yolo.runtime import start_tensorflow
 from yolo.training.plan import plan_run
 

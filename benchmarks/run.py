@@ -16,7 +16,8 @@ from pydantic import PositiveInt
 from benchmarks import convert, detect, pipeline
 from benchmarks.measure import ROOT
 from yolo.config.command import run_command
-from yolo.config.settings import Commas, LocalPath, RecordsSettings, Settings
+from yolo.config.settings import RecordsSettings
+from yolo.config.values import Commas, LocalPath, Settings
 from yolo.console import table
 from yolo.datasets.compiler import compile_records
 from yolo.files import write_json

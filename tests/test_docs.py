@@ -11,6 +11,8 @@ from PIL import Image
 
 import yolo
 from tests.helpers import ROOT, user_environment
+from yolo.config.flags import parse_flags
+from yolo.config.settings import TrainSettings
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 RUNTIMES = ROOT / "docs/runtimes.md"
@@ -62,3 +64,10 @@ def test_the_cpp_program_finds_the_best_box(project):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub("(?s)```.*?```", "", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_settings_page_says_one_thing_twice(tmp_path):
+    page = ROOT / "docs/settings.md"
+    (tmp_path / "run.yaml").write_text(*blocks(page, "yaml"))
+    flags = blocks(page, "sh")[0].replace("\\\n", "").splitlines()[0].split()[2:]
+    assert parse_flags(TrainSettings, flags) == parse_flags(TrainSettings, [f"--config={tmp_path / 'run.yaml'}"])

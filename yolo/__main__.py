@@ -16,6 +16,7 @@ VERBS = {
     "add_nms": "add NMS to a YOLOv5, YOLOv8 or YOLO11 ONNX file",
     "make_weights": "carry the leading layers of one network over to another",
     "summary": "print a network's layers, shapes, parameters and FLOPs",
+    "configure": "list components, write a file of settings, or check one",
     "demo": "run all of these on pictures drawn for the purpose",
 }
 

@@ -1,14 +1,25 @@
 """The error that users are meant to read."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+MAX_LISTED = 50
 
 
 class YoloError(Exception):
     """Bad input. The message says which file, what is wrong and what to do; commands print it with no traceback."""
 
 
-def did_you_mean(word: str, valid: Iterable[str]) -> str:
+def did_you_mean(word: str, valid: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that offers the nearest valid word, with a leading space, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word, list(valid), n=1)
+    nearest = difflib.get_close_matches(word, list(valid), 1, likeness)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def raise_all(faults: Sequence[str]) -> None:
+    """One error for any number of faults, so that they can be mended in one go."""
+    if len(faults) > 1:
+        lines = [*faults[:MAX_LISTED], *[f"... and {len(faults) - MAX_LISTED:,} more."] * (len(faults) > MAX_LISTED)]
+        raise YoloError("\n  ".join([f"{len(faults):,} faults:", *lines]))
+    if faults:
+        raise YoloError(faults[0])

@@ -5,8 +5,9 @@ import platform
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -32,19 +33,42 @@ def uses_onednn() -> bool:
 
 
 def start_tensorflow(onednn: bool = True) -> None:
-    """Call before importing a module that imports TensorFlow. Variables set by the user win."""
+    """Call before importing a module that imports TensorFlow."""
+    with tensorflow_prepared(onednn):
+        import tensorflow  # noqa: F401
+
+
+@contextmanager
+def tensorflow_prepared(onednn: bool = True) -> Iterator[None]:
+    """If the block imports TensorFlow, it starts as we want it. Variables set by the user win."""
     if "tensorflow" in sys.modules:
+        yield
         return
+    wanted = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on AVX2 processors, where it is also the faster choice.
-        os.environ.setdefault(_ONEDNN, str(int(onednn)))
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        return
+        wanted[_ONEDNN] = str(int(onednn))
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    is_quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
+    with native_logs_hidden() if is_quiet else nullcontext():
+        yield
+    if "tensorflow" not in sys.modules:
+        for name in added:
+            del os.environ[name]
+    elif is_quiet:
+        sys.modules["tensorflow"].get_logger().setLevel("ERROR")
 
-    with native_logs_hidden():
-        import tensorflow as tf
-    tf.get_logger().setLevel("ERROR")
+
+class _LateTensorFlow:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        start_tensorflow()
+        return getattr(sys.modules["tensorflow"], name)
+
+
+late_tensorflow: Any = _LateTensorFlow()  # For a module that must load at once: it imports on first use.
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def test_the_blob_settings_are_blobfromimages(caffe, swap_rb, crop):
         ({"engine": "tensorflow"}, "in OpenCV only"),
         ({"weights": "gone.caffemodel"}, "gone.caffemodel: no such file"),
         ({"blob": {"mean": (1, 2)}}, "one number, or three"),
-        ({"blob": {"swapRB": True}}, "It takes: scale, mean, swap_rb, crop"),
+        ({"blob": {"swapRB": True}}, "blob.swapRB. .*swap_rb"),
     ],
 )
 def test_what_a_foreign_model_lacks_is_named(caffe, change, message):

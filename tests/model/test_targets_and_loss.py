@@ -11,6 +11,8 @@ from yolo.model.heads import decode
 from yolo.model.targets import encode_targets, encode_truths
 from yolo.model.tensorflow_ops import TENSORFLOW
 
+GAINS = 2.0, 1.0, 1.0
+
 
 @pytest.fixture
 def network(tmp_path):
@@ -76,7 +78,7 @@ def test_complete_iou_by_hand_and_against_the_metrics():
 
 
 def test_an_empty_picture_costs_only_objectness(network):
-    value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), 1.0, crowds([]))
+    value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), crowds([]), GAINS)
     assert float(value) == pytest.approx(loss.OBJECTNESS_GAIN * 96 * math.log(2))
 
 
@@ -85,7 +87,7 @@ def test_a_crowd_is_not_background_but_an_object_before_it_is_taught(network):
 
     def gradient(boxes):
         with tf.GradientTape() as tape:
-            value = loss.modern_loss(network, [logits], targets, 1.0, crowds(boxes))
+            value = loss.modern_loss(network, [logits], targets, crowds(boxes), GAINS)
         return tape.gradient(value, logits).numpy().reshape(6, 8, 2, 7)
 
     plain, crowded = gradient([]), gradient([[0, 0, 0.5, 1]])
@@ -103,7 +105,7 @@ def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
     @tf.function
     def descend(rate):
         with tf.GradientTape() as tape:
-            value = loss.modern_loss(network, [logits], targets, loss.count_positives(targets), crowds([]))
+            value = loss.modern_loss(network, [logits], targets, crowds([]), GAINS) / loss.count_positives(targets)
         logits.assign_sub(rate * tf.sign(tape.gradient(value, logits)))
 
     for rate in np.linspace(0.1, 0, 200):

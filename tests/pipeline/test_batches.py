@@ -7,6 +7,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tests.helpers import make_records, voc_xml
+from yolo.components import View
 from yolo.config.settings import AugmentSettings
 from yolo.datasets import shards
 from yolo.datasets.records import open_records
@@ -174,9 +175,9 @@ def test_jitter_moves_each_edge_by_its_own_draw():
     augment = AugmentSettings(**STILL, jitter=0.2)
     draws = tf.constant([[0.5, -1, 1, 0.25, 0, 0]])  # Left in by 10%, top out by 20%, right in by 20%, bottom in by 5%.
     arguments = tf.ones([1, placement.DRAWS]), draws, tf.constant([[200.0, 100]]), (70, 115)
-    window, target, _ = placement.draw_placement(*arguments, False, augment, tf.constant(False))
+    window, target, _ = placement.draw_placement(*arguments, False, augment, tf.constant(False), View(1.0, 0.0))
     assert (window.numpy().tolist(), target.numpy().tolist()) == ([[20, 0, 140, 95]], [[0, 20, 70, 95]])
-    window, target, _ = placement.draw_placement(*arguments, True, augment, tf.constant(False))
+    window, target, _ = placement.draw_placement(*arguments, True, augment, tf.constant(False), View(1.0, 0.0))
     assert (window.numpy().tolist(), target.numpy()[0, 2:].tolist()) == ([[20, 0, 140, 100]], [70, 50])
 
 

@@ -47,16 +47,16 @@ def test_the_cfg_gives_the_defaults_and_flags_win(shapes_records, tmp_path):
     model = with_keys(tmp_path, net, "jitter=.3 random=1")
     chosen = plan(shapes_records, **model).settings
     assert (chosen.batch_size, chosen.subdivisions, chosen.steps) == (64, 16, 2_000_200)
-    assert (chosen.optimizer, chosen.learning_rate, chosen.weight_decay) == ("sgd", 0.002, 0.0005)
+    assert (chosen.optimizer.name, chosen.learning_rate, chosen.weight_decay) == ("SGD", 0.002, 0.0005)
     augment = chosen.augment.model_dump(exclude={"resize"})
     expected = {"mosaic": 0.5, "hue": 0.1, "brightness": 0.5, "jitter": 0.3, "multiscale": 1.4, "flip": True}
     assert {name: value for name, value in augment.items() if value} == expected
     assert plan_run(parse_flags(TrainSettings, format_flagfile(chosen).splitlines())).settings == chosen
 
     given = plan(shapes_records, **model, batch_size=8, optimizer="muon", augment={"flip": False}).settings
-    assert (given.subdivisions, given.optimizer, given.augment.flip, given.augment.hue) == (2, "muon", False, 0.1)
+    assert (given.subdivisions, given.optimizer.name, given.augment.flip, given.augment.hue) == (2, "Muon", False, 0.1)
     modern = plan(shapes_records, model=model["model"]).settings
-    assert (modern.batch_size, modern.optimizer, modern.augment.jitter) == (8, "muon", None)
+    assert (modern.batch_size, modern.optimizer.name, modern.augment.jitter) == (8, "Muon", None)
 
 
 def test_a_test_setting_and_keys_that_are_not_followed_are_named(shapes_records, tmp_path, caplog):

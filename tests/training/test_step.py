@@ -4,14 +4,14 @@ import tensorflow as tf
 
 from tests.helpers import ROOT, TINY_CFG, make_records, write_sample
 from tests.model.test_forward import LARGE, SMALL
+from yolo.components.optimizers import orthogonalise
+from yolo.components.schedules import RiseAndFall
 from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.training.cluster import Cluster
 from yolo.training.devices import open_devices
 from yolo.training.feed import device_batches
-from yolo.training.optimizers import orthogonalise
 from yolo.training.plan import plan_run
-from yolo.training.recipes import modern_rate_share
 from yolo.training.step import Learner, initial_state
 
 
@@ -101,4 +101,4 @@ def test_orthogonalising_evens_out_the_singular_values(shape):
 
 
 def test_the_rate_rises_then_falls():
-    assert [modern_rate_share(step, 1000) for step in (1, 50, 525, 1000)] == pytest.approx([0.02, 1, 0.51, 0.02])
+    assert [RiseAndFall()(step, 1000) for step in (1, 50, 525, 1000)] == pytest.approx([0.02, 1, 0.51, 0.02])

@@ -1,10 +1,12 @@
 """What every command shares: flags in, help, and one clear message for bad input."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
-from yolo.config.flags import S, format_help, parse_flags
+from yolo.config.flags import S, parse_flags
+from yolo.config.manual import format_help
 from yolo.console import log_to_console, printable
 from yolo.errors import YoloError
 
@@ -17,9 +19,15 @@ def run_command(name: str, cls: type[S], action: Callable[[S], object], argument
     if HELP_FLAGS.intersection(arguments):
         print(format_help(cls, name))
         return
+    with plain_errors():
+        action(parse_flags(cls, arguments))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
     log_to_console()
     try:
-        action(parse_flags(cls, arguments))
+        yield
     except YoloError as error:
         fail(str(error))
     except OSError as error:

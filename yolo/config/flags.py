@@ -1,63 +1,51 @@
-"""Flags, flagfiles and help, derived from a settings class. A nested setting is a dotted flag."""
+"""Flags and flagfiles to settings, and back. A nested setting is a dotted flag."""
 
-import textwrap
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from absl import flags
-from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 
-from yolo.config.settings import Settings
-from yolo.errors import YoloError, did_you_mean
+from yolo.config.plugins import load_plugins
+from yolo.config.registry import Option, Spec, find_component, options_of
+from yolo.config.resolving import DEFINITIONS_KEY, Resolver, flat_options
+from yolo.config.settings import SHORT_NAMES
+from yolo.config.tree import Text, like, merge_config
+from yolo.config.values import Settings, split_names
+from yolo.config.yaml_files import dump_config, read_yaml
+from yolo.errors import YoloError, raise_all
 from yolo.files import find_config, read_text
 from yolo.storage import Location
 
 S = TypeVar("S", bound=Settings)
 MAX_FLAGFILE_DEPTH = 16
+MAX_FLAGS = 10_000
 
 
-def _fields(cls: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in cls.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
-            yield from _fields(field.annotation, f"{prefix}{name}.")
-        else:
-            yield prefix + name, field
+class Written(NamedTuple):
+    """All that the arguments say, before any check."""
+
+    tree: dict[str, Any]
+    words: list[str]  # The arguments that are no flags.
+    faults: list[str]
 
 
-def _is_switch(field: FieldInfo) -> bool:
-    return bool in (field.annotation, *get_args(field.annotation))
-
-
-def _is_repeatable(field: FieldInfo) -> bool:
-    return "repeatable" in field.metadata
-
-
-def _latest_repeats(name: str, values: list[str], arguments: Sequence[tuple[str, str]]) -> list[str]:
-    """Repeats add up within the command line or one flagfile, and replace those that came before."""
-    sources = [origin.rsplit(":", 2)[0] for argument, origin in arguments if _flag_name(argument) == name]
-    return [value for value, source in zip(values, sources, strict=False) if source == sources[-1]]
-
-
-def _flag_name(argument: str) -> str | None:
-    return argument.lstrip("-").partition("=")[0] if argument.startswith("-") else None
-
-
-def _expand_flagfiles(arguments: Sequence[tuple[str, str]], depth: int = 0) -> Iterator[tuple[str, str]]:
-    """Replaces each --flagfile by its lines. Every argument travels with its "file:line: " for messages."""
+def _expand_flagfiles(arguments: Sequence[Text], faults: list[str], depth: int = 0) -> Iterator[Text]:
     remaining = iter(arguments)
-    for argument, origin in remaining:
+    for argument in remaining:
         flag, has_value, name = argument.partition("=")
         if flag not in ("--flagfile", "-flagfile"):
-            yield argument, origin
+            yield argument
             continue
-        path = find_config(name if has_value else next(remaining, ("", ""))[0], ".flags")
+        path = find_config(name if has_value else next(remaining, ""), ".flags")
         if depth == MAX_FLAGFILE_DEPTH:
             raise YoloError(f"{path}: flagfiles nest more than {depth} deep. Does one include itself?")
-        yield from _expand_flagfiles(list(_read_flagfile(path)), depth + 1)
+        yield from _expand_flagfiles(list(_read_flagfile(path, faults)), faults, depth + 1)
 
 
-def _read_flagfile(path: Location) -> Iterator[tuple[str, str]]:
+def _read_flagfile(path: Location, faults: list[str]) -> Iterator[Text]:
     for number, line in enumerate(read_text(path, "a flagfile", 1 << 20).split("\n"), 1):
         line, origin = line.strip(), f"{path}:{number}: "
         if not line or line.startswith(("#", "//")):
@@ -65,69 +53,126 @@ def _read_flagfile(path: Location) -> Iterator[tuple[str, str]]:
         flag, equals, value = line.partition("=")
         flag, value = flag.strip(), value.strip()
         if not flag.startswith("-") or len(flag.split()) > 1:
-            raise YoloError(f"{origin}cannot read {line[:60]!r}. Write one --name=value on each line.")
+            faults.append(f"{origin}cannot read {line[:60]!r}. Write one --name=value on each line.")
+            continue
         # People paste quotes along with a shell command; they are never meant as part of the path.
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
             value = value[1:-1]
         if flag == "--run_dir" and path.name == "settings.flags" and path.with_name("run.json").exists():
             value = str(path.parent)  # A run's own settings mean that run, wherever it has been moved.
-        yield flag + equals + value, origin
+        yield Text.at(flag + equals + value, origin, is_flag=True)
 
 
-def parse_flags(cls: type[S], arguments: Sequence[str]) -> S:
-    """Settings from command-line arguments. A later flag wins, also over an earlier flagfile."""
-    fields = dict(_fields(cls))
-    parser = flags.FlagValues()
-    for name, field in fields.items():
-        define: Any = flags.DEFINE_boolean if _is_switch(field) else flags.DEFINE_string
-        define = flags.DEFINE_multi_string if _is_repeatable(field) else define
-        define(name, None, field.description or "", flag_values=parser)
+class _NotedFlag(flags.Flag):
+    """It adds each mention to a list, since their order counts and their types are checked later."""
 
-    expanded = list(_expand_flagfiles([(argument, "") for argument in arguments]))
-    origins = {_flag_name(argument): origin for argument, origin in expanded}
+    def __init__(self, name: str, is_switch: bool, mentions: list[tuple[str, str]]) -> None:
+        super().__init__(flags.ArgumentParser(), None, name, None, "", boolean=is_switch)
+        self._mentions = mentions
+
+    def parse(self, argument: Any) -> None:
+        self._mentions.append((self.name, argument))
+
+
+def _split_flags(options: Mapping[str, Option], arguments: Sequence[Text]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each flag's name and text, which know their place; and the other arguments."""
+    parser, roots = flags.FlagValues(), {name.partition(".")[0] for name in options}
+    mentions: list[tuple[str, str]] = []
+    places: dict[str, deque[Text]] = defaultdict(deque)
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        name, has_value, _ = argument.lstrip("-").partition("=")
+        if not (argument.startswith("-") and name):
+            continue
+        if not has_value and name.partition(".")[0] not in roots and name.removeprefix("no").partition(".")[0] in roots:
+            name = name.removeprefix("no")
+        places[name].append(argument)
+        if name not in parser:
+            # A component's options are not known yet, so one that is given no value is taken for a switch.
+            is_switch = (
+                bool in options[name].kinds
+                if name in options
+                else name != "config" and (bool(has_value) or following.startswith("-"))
+            )
+            parser[name] = _NotedFlag(name, is_switch, mentions)
     try:
-        extra = parser(["", *(argument for argument, _ in expanded)])[1:]
-    except flags.UnrecognizedFlagError as error:
-        name = error.flagname
-        advice = did_you_mean(f"--{name}", (f"--{known}" for known in fields)) or " See --help."
-        raise YoloError(f"{origins.get(name, '')}unknown flag --{name}.{advice}") from None
+        words = parser(["", *arguments])[1:]
     except flags.Error as error:
         raise YoloError(f"{error}. See --help.") from None
-    if extra:
-        raise YoloError(f"unexpected argument {extra[0]!r}. Write each setting as --name=value; see --help.")
+    found = [(places[name].popleft(), name, value) for name, value in mentions]
+    return [(like(place, name), like(place, value)) for place, name, value in found], words
 
-    values: dict[str, Any] = {}
-    for name in fields:
-        if parser[name].present:
-            *groups, leaf = name.split(".")
-            level = values
-            for group in groups:
-                level = level.setdefault(group, {})
-            value: Any = parser[name].value
-            level[leaf] = _latest_repeats(name, value, expanded) if _is_repeatable(fields[name]) else value
-    try:
-        return cls.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        path = ".".join(map(str, fault["loc"])) + "."
-        name = next((name for name in fields if path.startswith(name + ".")), "")
-        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if fault["type"] == "missing":
-            raise YoloError(f"--{name} is required. {fields[name].description}") from None
-        subject = f"{origins.get(name, '')}--{name}={_format_value(parser[name].value)}: " if name else ""
-        raise YoloError(f"{subject}{reason}.") from None
+
+def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
+    """YAML comes first wherever it is named. After it, a later flag wins, also over an earlier flagfile."""
+    options = dict(flat_options(cls))
+    faults: list[str] = []
+    expanded = list(islice(_expand_flagfiles([Text.at(x, "", is_flag=True) for x in arguments], faults), MAX_FLAGS + 1))
+    if len(expanded) > MAX_FLAGS:
+        raise YoloError(f"{expanded[-1].origin}this passes the limit of {MAX_FLAGS:,} flags. Use fewer.")
+    pairs, words = _split_flags(options, expanded)
+    sources: list[dict[str, Any]] = []
+    for path in (value for name, value in pairs if name == "config"):
+        tree, repeats = read_yaml(Path(path).expanduser())
+        faults += repeats + _yaml_faults(tree, options)
+        sources.append({key: value for key, value in tree.items() if key != "plugins"})
+    repeated: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, value in pairs:
+        if name in options and "repeatable" in options[name].field.metadata:
+            # Repeats add up within the command line or one flagfile, and replace those that came before.
+            (values := repeated[name, getattr(name, "origin", "").rsplit(":", 2)[0]]).append(value)
+            sources.append({name: values})
+        elif name != "config":
+            sources.append({name: value})
+    long_names = {short: name for short, name in SHORT_NAMES.items() if name in options}
+    sources = [{like(key, long_names.get(key, key)): value for key, value in source.items()} for source in sources]
+    return Written(merge_config({}, *sources), words, faults)
+
+
+def _yaml_faults(tree: Mapping[Any, Any], options: Mapping[str, Option]) -> list[str]:
+    faults = [
+        f"{key.origin}{key} is short for {SHORT_NAMES[key]}, which is set too. Remove one."
+        for key in tree
+        if SHORT_NAMES.get(key) in tree.keys() & options.keys()
+    ]
+    advice = "a YAML file never runs code. Name the module on the command line, with --plugins."
+    return faults + [f"{key.origin}plugins: {advice}" for key in tree if key == "plugins" and tree[key]]
+
+
+def check(cls: type[S], written: Written) -> tuple[S, Resolver]:
+    """The settings, which mean nothing if the resolver has faults."""
+    tree, has_slots = dict(written.tree), any(option.slot for _, option in flat_options(cls))
+    resolver = Resolver(tree.pop(DEFINITIONS_KEY, None) if has_slots else None, cls)
+    resolver.faults += written.faults
+    settings = resolver.settings(cls, cls.completed(tree), place=Text.at("", "", is_flag=True))
+    resolver.check_definitions()
+    return settings, resolver
+
+
+def parse_flags(cls: type[S], arguments: Sequence[str], runs_plugins: bool = True) -> S:
+    """Settings from command-line arguments, or one error with every fault."""
+    written = read_arguments(cls, arguments)
+    if written.words:
+        raise YoloError(f"unexpected argument {written.words[0]!r}. Write each setting as --name=value; see --help.")
+    return checked(cls, written, runs_plugins)
+
+
+def checked(cls: type[S], written: Written, runs_plugins: bool = True) -> S:
+    if runs_plugins and "plugins" in cls.model_fields and isinstance(names := written.tree.get("plugins"), list):
+        load_plugins(split_names(names))
+    settings, resolver = check(cls, written)
+    raise_all(resolver.faults)
+    return settings
 
 
 def validate(cls: type[S], values: Mapping[str, object], name: str) -> S:
     """Settings from a Python caller's argument of that name."""
-    try:
-        return cls.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise YoloError(f"{name}.{fault['loc'][0]}: {fault['msg']}. It takes: {', '.join(cls.model_fields)}.") from None
+    resolver = Resolver()
+    settings = resolver.settings(cls, values, f"{name}.")
+    raise_all(resolver.faults)
+    return settings
 
 
-def _format_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return ",".join(map(str, value)) if type(value) in (tuple, list) else str(value)
@@ -136,28 +181,31 @@ def _format_value(value: Any) -> str:
 def flag_values(settings: Settings, prefix: str = "") -> dict[str, str]:
     """Each setting that has a value, as the text of its flag."""
     values: dict[str, str] = {}
-    for name, value in settings:
+    for (name, value), option in zip(settings, options_of(type(settings)).values(), strict=True):
         if isinstance(value, Settings):
             values |= flag_values(value, f"{prefix}{name}.")
         elif value is not None:
-            values[prefix + name] = _format_value(value)
+            values |= _component_flags(prefix + name, value) if option.slot else {prefix + name: format_value(value)}
+    return values
+
+
+def _component_flags(path: str, value: Spec | tuple[Spec, ...]) -> dict[str, str]:
+    specs = {path: value} if isinstance(value, Spec) else {f"{path}.{number}": x for number, x in enumerate(value)}
+    values = {path: ",".join(spec.name for spec in specs.values())}
+    for prefix, spec in specs.items():
+        component = find_component(spec.name)
+        assert component
+        for name, item in spec.options.items():
+            option, flag = options_of(component.schema)[name], f"{prefix}.{name}"
+            if option.slot and item is not None:
+                values |= _component_flags(flag, item)
+            else:
+                values[flag] = item if isinstance(item, str) and str in option.kinds else dump_config(item, inline=True)
     return values
 
 
 def format_flagfile(settings: Settings) -> str:
-    return "".join(f"--{name}={value}\n" for name, value in flag_values(settings).items())
+    def quoted(value: str) -> str:
+        return f'"{value}"' if value != value.strip() or value.startswith(("'", '"')) else value
 
-
-def format_help(cls: type[Settings], command: str) -> str:
-    fields = dict(_fields(cls))
-    required = "".join(f" --{name}=..." for name, field in fields.items() if field.is_required())
-    lines = [f"usage: {command}{required} [--flagfile=FILE] [flags]", "", cls.__doc__ or "", ""]
-    width = max(map(len, fields)) + 4
-    for name, field in fields.items():
-        text = field.description or ""
-        if get_origin(field.annotation) is Literal:
-            text += f" One of: {', '.join(get_args(field.annotation))}."
-        if not field.is_required() and field.default is not None:
-            text += f" Default: {_format_value(field.default)}."
-        lines.append(textwrap.fill(f"  --{name:<{width - 2}}{text}", 120, subsequent_indent=" " * (width + 2)))
-    return "\n".join(lines)
+    return "".join(f"--{name}={quoted(value)}\n" for name, value in flag_values(settings).items())

@@ -1,117 +1,42 @@
 """Every setting of every command, declared once. Flags, validation and help are derived from these classes."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
-    PlainValidator,
     PositiveInt,
     model_validator,
 )
 
-from yolo.storage import Location, as_location
+from yolo.config.registry import TYPE_KEY, Slot, Spec
+from yolo.config.resolving import takes
+from yolo.config.values import (
+    AnyPath,
+    Channels,
+    Commas,
+    Encoding,
+    Folders,
+    Fraction,
+    LocalPath,
+    Patterns,
+    Plugins,
+    Seed,
+    Settings,
+    Share,
+    Size,
+    Weights,
+)
 
 DEFAULT_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
-HUB_PREFIX = "hf://"
-
-
-class ImageSize(NamedTuple):
-    width: PositiveInt
-    height: PositiveInt
-
-    def __str__(self) -> str:
-        return f"{self.width}x{self.height}"
-
-
-def _parse_size(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    match = re.fullmatch(r"(\d+)(?:\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+))?", value.strip())
-    if not match:
-        raise ValueError("write it as WIDTHxHEIGHT, such as 416x320")
-    return int(match[1]), int(match[2] or match[1])
-
-
-def _parse_path(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if not value or "://" in value:
-        raise ValueError("give the path of a local file or folder")
-    # No shell expands the tilde in --flag=~/x or in a flagfile.
-    return Path(value).expanduser() if value.startswith("~/") else value
-
-
-def _parse_location(value: Any) -> Location:
-    return as_location(value if "://" in str(value) else _parse_path(value))
-
-
-def _parse_weights(value: Any) -> Any:
-    if not isinstance(value, str) or not value.startswith(HUB_PREFIX):
-        return Path(_parse_path(value))
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", value.removeprefix(HUB_PREFIX)):
-        raise ValueError(f"write it as {HUB_PREFIX}OWNER/NAME")
-    return value
-
-
-def _parse_folders(value: Any) -> Any:
-    """A comma separates two folders, unless the name with the comma in it exists."""
-    if value is None:
-        return None
-    values = value if isinstance(value, list | tuple) else [value]
-    return [part for item in values for part in ([item] if Path(item).expanduser().exists() else str(item).split(","))]
-
-
-def _check_encoding(name: str) -> str:
-    try:
-        b"<".decode(name, "ignore")
-    except LookupError:
-        raise ValueError("there is no such encoding. Examples are gbk and cp1251") from None
-    return name
-
-
-def _parse_list(value: Any) -> Any:
-    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
-
-
-def _parse_fraction(value: Any) -> Any:
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*/\s*([1-9]\d*\.?\d*)\s*", value) if isinstance(value, str) else None
-    return float(match[1]) / float(match[2]) if match else value
-
-
-def _parse_mean(value: Any) -> Any:
-    if value is None:
-        return None
-    numbers = [value] if isinstance(value, int | float) else list(_parse_list(value))
-    if len(numbers) not in (1, 3):
-        raise ValueError("give one number, or three with commas between")
-    return numbers * (3 // len(numbers))
-
+MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "ModernLoss"}
+SHORT_NAMES = {"lr": "learning_rate"}
 
 Format = Literal["pb", "darknet", "onnx", "tflite", "saved_model", "opencv", "coreml"]
 EngineName = Literal["auto", "onnxruntime", "tensorflow", "litert", "opencv"]
-Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
-LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
-AnyPath = Annotated[Location, PlainValidator(_parse_location)]  # Also an address such as gs://bucket/folder.
-Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.
-Folders = Annotated[tuple[LocalPath, ...] | None, BeforeValidator(_parse_folders), "repeatable"]
-Commas = BeforeValidator(_parse_list)
-Patterns = Annotated[tuple[str, ...] | None, Commas, BeforeValidator(lambda value: value or None)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
-    )
 
 
 class RecordsSettings(Settings):
@@ -135,7 +60,7 @@ class RecordsSettings(Settings):
     """Join sets that label different classes, although what one leaves unlabelled is taught as background."""
     max_side: Annotated[int, Field(ge=32)] | None = None
     """Store larger pictures with their longer side at this many pixels. Default: as they are."""
-    xml_encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    xml_encoding: Encoding | None = None
     """The encoding of XML that does not declare its own, such as gbk or cp1251. Default: UTF-8."""
     exif_frame: Literal["upright", "stored"] = "upright"
     """How a photo with an EXIF turn was shown for labelling, where its labels cannot tell."""
@@ -160,6 +85,8 @@ class RecordsSettings(Settings):
 
 
 class AugmentSettings(Settings):
+    """How training pictures are varied. All but `extra` happen in one resample and one recolouring."""
+
     mosaic: Share | None = None
     """The share of pictures made from parts of four. Default: fewer where objects are large."""
     scale: Annotated[float, Field(ge=0, le=0.9)] = 0.35
@@ -184,6 +111,8 @@ class AugmentSettings(Settings):
     """Change brightness by up to this much."""
     closing: Share = 0.15
     """This last share of the run has no mosaic or flip, and half the jitter."""
+    extra: Annotated[tuple[Spec, ...] | None, *takes(Slot("augmentation", is_list=True))] = None
+    """Further augmentations, ours or your own. `yolotf configure list` names them."""
 
 
 class TrainSettings(Settings):
@@ -223,10 +152,16 @@ class TrainSettings(Settings):
     """auto fits them to the data for the yolotf-* networks, and when the cfg's miss over 2% of the boxes."""
     recipe: Literal["modern", "darknet"] = "modern"
     """modern ignores the cfg's training keys. darknet follows them, except where a flag is given."""
-    optimizer: Literal["muon", "adamw", "sgd", "rmsprop"] = "muon"
-    """muon updates the hidden kernels, with AdamW for the rest."""
+    optimizer: Annotated[Spec | None, *takes(Slot("optimizer"))] = None
+    """Muon, AdamW, SGD, RMSProp or your own. Options follow a dot: --optimizer.momentum. Default: the recipe's."""
+    schedule: Annotated[tuple[Spec, ...] | None, *takes(Slot("schedule", is_list=True))] = None
+    """Schedules, whose shares of the peak rate are multiplied together. Default: the recipe's."""
+    loss: Annotated[Spec | None, *takes(Slot("loss"))] = None
+    """ModernLoss, DarknetLoss or your own. Default: the recipe's."""
+    plugins: Plugins = None
+    """Your own .py files or modules, which register components. A YAML file cannot name them."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """The peak rate. Default: to suit the optimiser and the length of the run."""
+    """The peak rate; --lr for short. Default: to suit the optimiser and the length of the run."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     """Each step shrinks the kernels by this times the learning rate."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
@@ -264,6 +199,17 @@ class TrainSettings(Settings):
     """Take at most this share of each GPU's memory. Default: what the run needs."""
     cpu_devices: Annotated[int, Field(ge=1, le=64)] | None = None
     """Train on this many logical CPUs. Default: all GPUs, or else the CPU."""
+
+    @classmethod
+    def completed(cls, written: dict[str, Any]) -> dict[str, Any]:
+        """Options that name no component belong to the recipe's own. Only a cfg can say which that is in Darknet's."""
+        own = {"loss": "DarknetLoss"} if written.get("recipe") == "darknet" else MODERN_COMPONENTS
+        return {
+            key: {TYPE_KEY: own[key], **value}
+            if key in own and isinstance(value, Mapping) and TYPE_KEY not in value
+            else value
+            for key, value in written.items()
+        }
 
     @model_validator(mode="after")
     def _flags_fit_together(self) -> Self:
@@ -363,9 +309,9 @@ class AddNmsSettings(SuppressionSettings):
 
 
 class BlobSettings(Settings):
-    scale: Annotated[float | None, BeforeValidator(_parse_fraction)] = None
+    scale: Fraction = None
     """For a foreign model in OpenCV: blobFromImage's scalefactor, such as 1/255. Default: 1, or 1/255 for Darknet."""
-    mean: Annotated[tuple[float, float, float] | None, BeforeValidator(_parse_mean)] = None
+    mean: Channels = None
     """Its mean: one number or three, in the order in which the model takes the channels. Default: 0."""
     swap_rb: bool | None = None
     """Its swapRB: whether the model takes RGB, not BGR. Default: only for Darknet."""
@@ -416,3 +362,36 @@ class DemoSettings(Settings):
 
     output_dir: LocalPath = Path("demo")
     """Where everything goes."""
+
+
+class ConfigureSettings(Settings):
+    """Learn about settings and components, write a file of them, or check one.
+
+    list                 the components, by category
+    help NAME            a component's or a command's options, with a template and flags
+    analyze FILE         every fault in a YAML file, a flagfile or a cfg, and what differs from the defaults
+    generate NAME...     a commented YAML template for these components, or for a command
+    reference            all settings, as Markdown
+    """
+
+    category: str | None = None
+    """For list: only this one."""
+    minimal: bool = False
+    """For generate: only what is required."""
+    command: str = "train"
+    """For analyze: the command that the file is for."""
+    plugins: Plugins = None
+    """Your own .py files or modules, which register components."""
+
+
+COMMANDS: dict[str, type[Settings]] = {
+    "make_tfrecords": RecordsSettings,
+    "train": TrainSettings,
+    "freeze": FreezeSettings,
+    "detect": DetectSettings,
+    "evaluate": EvaluateSettings,
+    "add_nms": AddNmsSettings,
+    "make_weights": WeightsSettings,
+    "summary": SummarySettings,
+    "demo": DemoSettings,
+}

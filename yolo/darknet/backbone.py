@@ -8,7 +8,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from yolo.config.settings import BACKBONE_NETWORK, HUB_PREFIX
+from yolo.config.settings import BACKBONE_NETWORK
+from yolo.config.values import HUB_PREFIX
 from yolo.darknet.layers import Convolution
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays, require_possible

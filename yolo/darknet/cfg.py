@@ -94,11 +94,12 @@ class Section:
         return numbers[0]
 
 
-def read_cfg(path: Location) -> list[Section]:
-    return parse_cfg(read_text(path, "a Darknet .cfg", MAX_CFG_BYTES), path)
+def read_cfg(path: Location, faults: list[str] | None = None) -> list[Section]:
+    """Given `faults`, the lines that cannot be read are listed there and passed over."""
+    return parse_cfg(read_text(path, "a Darknet .cfg", MAX_CFG_BYTES), path, faults)
 
 
-def parse_cfg(text: str, path: Location) -> list[Section]:
+def parse_cfg(text: str, path: Location, faults: list[str] | None = None) -> list[Section]:
     sections: list[Section] = []
     for number, written in enumerate(text.split("\n"), 1):
         line = "".join(written.split())  # Darknet drops white space inside values too.
@@ -111,7 +112,11 @@ def parse_cfg(text: str, path: Location) -> list[Section]:
         key, equals, value = line.partition("=")
         if not (sections and equals and key.isidentifier()):
             expected = "key=value, a [section] or a # comment" if sections else "[net], which opens a Darknet cfg"
-            raise YoloError(f"{path}:{number}: cannot read {written.strip()[:60]!r}. Expected {expected}.")
+            fault = f"{path}:{number}: cannot read {written.strip()[:60]!r}. Expected {expected}."
+            if faults is None or not sections:
+                raise YoloError(fault)
+            faults.append(fault)
+            continue
         # Darknet stops reading a number at a comment, and an anchor list before a last comma.
         if re.match(r"[-+.\d]", value):
             value = re.split("[#;]", value)[0].removesuffix("," if key == "anchors" else "")

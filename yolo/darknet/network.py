@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from yolo.darknet import short_cfg
@@ -165,13 +165,13 @@ def _width_key(head: Head) -> str:
 def read_network(path: Location, classes: int | None = None) -> Network:
     """Reads a detector's cfg. Given `classes`, the heads are sized for that many, whatever the file says."""
     net, *sections = _check_sections(path, read_cfg(path))
-    return _build_detector(net, sections) if classes is None else _build(net, sections).with_classes(classes)
+    return _build_detector(net, sections) if classes is None else build(net, sections).with_classes(classes)
 
 
 def read_body(path: Location) -> Network:
     """Reads a cfg for the sake of its weights alone. It may be a classifier's, and have no head."""
     net, *sections = _check_sections(path, [s for s in read_cfg(path) if s.name not in ("softmax", "cost")])
-    return _build(net, sections)
+    return build(net, sections)
 
 
 def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
@@ -180,12 +180,7 @@ def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
     if not sections or sections[0].name != "net":
         raise YoloError(f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one.")
     for section in sections[1:]:
-        if section.name in _REFUSED:
-            raise section.error(f"{_REFUSED[section.name]}. Use a cfg without this section.")
-        if section.name not in LAYER_TYPES:
-            known = [f"[{name}]" for name in LAYER_TYPES]
-            advice = did_you_mean(f"[{section.name}]", known) or f" The supported ones are {', '.join(known)}."
-            raise section.error(f"this section is not supported.{advice}")
+        check_section_name(section)
     _check_keys(sections[0], NET_KEYS, {})
     for section in sections[1:]:
         kind = LAYER_TYPES[section.name]
@@ -193,6 +188,15 @@ def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
         if issubclass(kind, AnchorHead) and len(section.numbers("anchors")) % 2:
             logger.warning(f"{section.where('anchors')}: the anchors do not pair up. Is a comma missing?")
     return sections
+
+
+def check_section_name(section: Section) -> None:
+    if section.name in _REFUSED:
+        raise section.error(f"{_REFUSED[section.name]}. Use a cfg without this section.")
+    if section.name not in LAYER_TYPES:
+        known = [f"[{name}]" for name in LAYER_TYPES]
+        advice = did_you_mean(f"[{section.name}]", known) or f" The supported ones are {', '.join(known)}."
+        raise section.error(f"this section is not supported.{advice}")
 
 
 def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) -> None:
@@ -205,7 +209,7 @@ def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) ->
             logger.warning(f"{section.where(key)}: [{section.name}] has no key {key}, so it is ignored.{advice}")
 
 
-def _build(net: Section, sections: Sequence[Section]) -> Network:
+def build(net: Section, sections: Sequence[Section]) -> Network:
     image = Shape(net.integer("height", None), net.integer("width", None), net.integer("channels", 3))
     if image.channels != 3:
         raise net.error("only RGB input is supported. Use channels=3; grey pictures work with it.", "channels")
@@ -228,19 +232,23 @@ def _build(net: Section, sections: Sequence[Section]) -> Network:
 
 
 def _build_detector(net: Section, sections: Sequence[Section]) -> Network:
-    network = _build(net, sections)
+    network = build(net, sections)
+    for fault in head_faults(network):
+        raise fault
+    return network
+
+
+def head_faults(network: Network) -> Iterator[YoloError]:
     if not network.heads:
-        raise YoloError(
-            f"{net.path}: there is no [yolo] or other head, so this is not a detector. Is the file complete?"
+        yield YoloError(
+            f"{network.path}: there is no [yolo] or other head, so this is not a detector. Is the file complete?"
         )
     for head in network.heads:
+        needed, key = head.channels_for(head.classes), _width_key(head)
         if head.classes != network.classes:
-            raise head.section.error(f"the first head has classes={network.classes}. Make them equal.", "classes")
-        needed = head.channels_for(head.classes)
-        if head.shape.channels != needed:
-            key = _width_key(head)
-            raise head.section.error(
+            yield head.section.error(f"the first head has classes={network.classes}. Make them equal.", "classes")
+        elif head.shape.channels != needed:
+            yield head.section.error(
                 f"{head.classes} classes need {key}={needed} in the layer before, "
                 f"which gives {head.shape.channels}. Change {key} or classes."
             )
-    return network

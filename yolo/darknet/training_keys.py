@@ -16,6 +16,7 @@ from yolo.darknet.network import Network
 logger = logging.getLogger(__name__)
 
 POLICIES = ("constant", "steps", "step", "exp", "poly", "sigmoid", "random", "sgdr")
+IOU_LOSSES = ("mse", "iou", "giou", "diou", "ciou")
 _NOT_FOLLOWED = "mixup cutmix blur gaussian_noise onlyforward dont_update burnin_update train_only_bn dropblock"
 
 
@@ -71,7 +72,7 @@ class LossKeys:
             bias_match=section.switch("bias_match"),
             ignore_thresh=section.number("thresh" if isinstance(head, Region) else "ignore_thresh", 0.5),
             focal_loss=section.switch("focal_loss"),
-            iou_loss=section.word("iou_loss", "mse", ["mse", "iou", "giou", "diou", "ciou"]),
+            iou_loss=section.word("iou_loss", "mse", IOU_LOSSES),
             iou_thresh=section.number("iou_thresh", 1),
             iou_normalizer=section.number("iou_normalizer", 0.75),
             obj_normalizer=section.number("obj_normalizer", 1),

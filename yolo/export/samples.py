@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo.config.flags import parse_flags
+from yolo.config.flags import read_arguments
 from yolo.config.settings import EvaluateSettings, FreezeSettings, TrainSettings
 from yolo.console import progress, table
 from yolo.datasets.foreign import open_any_records
@@ -21,6 +21,7 @@ from yolo.inference.resizing import prepare
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.locate import DarknetModel
+from yolo.storage import as_location
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,9 @@ def open_samples(settings: FreezeSettings, model: DarknetModel) -> Records | Non
     data = settings.data
     if data is None and settings.precision == "int8":
         if model.run and model.run.settings.is_file():
-            data = parse_flags(TrainSettings, [f"--flagfile={model.run.settings}"]).data
+            data = as_location(
+                str(read_arguments(TrainSettings, [f"--flagfile={model.run.settings}"]).tree.get("data"))
+            )
         if data is None or not data.exists():
             raise YoloError(
                 f"{model.path}: int8 is calibrated and scored on your pictures. Give their records as --data."

@@ -11,9 +11,6 @@ from yolo.model.heads import corners, offsets_and_gains
 from yolo.model.targets import HeadTargets, Truths, outside_crowds
 from yolo.model.tensorflow_ops import TENSORFLOW
 
-BOX_GAIN = 2.0
-OBJECTNESS_GAIN = 1.0
-CLASS_GAIN = 1.0
 _TINY = 1e-9
 
 
@@ -36,16 +33,20 @@ def count_positives(targets: Sequence[HeadTargets]) -> tf.Tensor:
 
 
 def modern_loss(
-    network: Network, logits: Sequence[tf.Tensor], targets: Sequence[HeadTargets], positives: tf.Tensor, crowds: Truths
+    network: Network,
+    logits: Sequence[tf.Tensor],
+    targets: Sequence[HeadTargets],
+    crowds: Truths,
+    gains: Sequence[float],
 ) -> tf.Tensor:
-    """The loss summed over these pictures, per positive slot.
+    """The loss summed over these pictures.
 
     Args:
         network: The network.
         logits: From a training pass of `forward`.
         targets: For the same pictures.
-        positives: What to divide by: `count_positives` of the whole batch, over all devices.
         crowds: Where nothing is taught as background.
+        gains: The weights of the boxes, the objectness and the classes.
     """
     picked, boxes, all_slots, extras = [], [], [], []
     for head, output, head_targets in zip(network.anchor_heads, logits, targets, strict=True):
@@ -79,7 +80,7 @@ def modern_loss(
         class_terms = tf.reduce_sum(tf.nn.softplus(classes), axis=2)
     class_terms -= tf.reduce_sum(tf.one_hot(joined.labels, network.classes) * classes, axis=2)
     class_loss = tf.reduce_sum(joined.used * class_terms)
-    return sum(extras, BOX_GAIN * box_loss + OBJECTNESS_GAIN * objectness_loss + CLASS_GAIN * class_loss) / positives
+    return sum(extras, gains[0] * box_loss + gains[1] * objectness_loss + gains[2] * class_loss)
 
 
 def _picked_boxes(head: AnchorHead, box_entries: tf.Tensor, slots: tf.Tensor, size_wh: tuple[int, int]) -> tf.Tensor:

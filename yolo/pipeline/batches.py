@@ -10,8 +10,10 @@ import tensorflow as tf
 from yolo.config.settings import AugmentSettings
 from yolo.pipeline import colour, mosaic, placement, seeds, sizes
 from yolo.pipeline.decoding import reduced_size
+from yolo.pipeline.extras import Extras
 from yolo.pipeline.rows import Rows
 from yolo.pipeline.source import DiskSource
+from yolo.pipeline.view import View
 from yolo.runtime import cpu_count
 
 MAX_PARALLEL_BATCHES = 32
@@ -34,6 +36,7 @@ class BatchPlan:
     seed: int
     steps: int
     colour_by_ratio: bool = False
+    extras: Sequence[Callable[..., Any]] = ()
 
 
 def training_batches(
@@ -79,10 +82,13 @@ def _augment(
         reductions, sizes_wh = reduced_size(labelled.sizes_wh, source.input_wh)
         is_closing = step >= round(plan.steps * (1 - augment.closing))
         draws = draw(seeds.PLACEMENT, placement.DRAWS), draw(seeds.JITTER, placement.JITTER_DRAWS)
-        placed = placement.draw_placement(*draws, sizes_wh, input_wh, plan.letterbox, augment, is_closing)
+        extras = Extras(plan.extras, plan.rows, plan.seed, step, is_closing)
+        view = extras.before_pixels("view", View(tf.ones([len(own), 2]), tf.zeros([len(own), 2])))
+        placed = placement.draw_placement(*draws, sizes_wh, input_wh, plan.letterbox, augment, is_closing, view)
         mosaic_share = tf.where(is_closing, 0.0, augment.mosaic)
         cuts_xy = mosaic.draw_cuts(draw(seeds.MOSAIC, mosaic.DRAWS), input_wh, mosaic_share)
         matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing, plan.colour_by_ratio)
+        matrices = extras.before_pixels("colours", matrices)
 
     def place(picture: tuple[tf.Tensor, ...]) -> tf.Tensor:
         key, reduction, window_xywh, target_xywh, mirrored = picture
@@ -100,4 +106,6 @@ def _augment(
     with tf.name_scope("targets"):
         boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
         kept, owners, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
-        return images, Boxes(owners, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))
+        found = Boxes(owners, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))
+    with tf.name_scope("extra"):
+        return extras.on_pixels(images, found)

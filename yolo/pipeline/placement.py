@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from yolo.config.settings import AugmentSettings
 from yolo.darknet.network import LETTERBOX_GREY
+from yolo.pipeline.view import View
 
 DRAWS = 7
 JITTER_DRAWS = 6
@@ -28,6 +29,7 @@ def draw_placement(
     letterbox: bool,
     augment: AugmentSettings,
     is_closing: tf.Tensor,
+    view: View,
 ) -> Placement:
     """Takes draws [B, DRAWS] and [B, JITTER_DRAWS] from -1..1, and the pictures' reduced sizes, float32 [B, 2]."""
     zoom, stretch, position, shift, flip = tf.split(draws, [1, 1, 2, 2, 1], axis=1)
@@ -41,11 +43,12 @@ def draw_placement(
         sizes_wh * tf.reduce_min(canvas / (sizes_wh * shown), axis=1, keepdims=True) if letterbox else canvas / shown
     )
     placed = fitted * (1 + zoom * augment.scale * strength) * (1 + stretch * augment.stretch * strength * [0.5, -0.5])
+    placed *= view.zoom_xy
     if augment.jitter is None:  # A small picture lands anywhere in the input, and a large one shows any part of itself.
         origin = (canvas - placed) * (1 + position) / 2
     else:
         origin = (canvas - placed * (1 + before - after)) / 2
-    origin += shift * augment.shift * strength * tf.minimum(canvas, placed)
+    origin += shift * augment.shift * strength * tf.minimum(canvas, placed) + view.shift_xy * canvas
 
     low = tf.clip_by_value(tf.round(origin), 0.0, canvas - 1)
     high = tf.clip_by_value(tf.round(origin + placed), low + 1, canvas)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-BLOCK_ORDER, WINDOW_ORDER, PLACEMENT, MOSAIC, COLOUR, DROPOUT, JITTER, SIZE = range(8)
+BLOCK_ORDER, WINDOW_ORDER, PLACEMENT, MOSAIC, COLOUR, DROPOUT, JITTER, SIZE, EXTRA = range(9)
 
 
 def derive(seed: int, purpose: int, counter: tf.Tensor | int) -> tf.Tensor:

@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
-from yolo.config.settings import ImageSize, TrainSettings
+from yolo.components import Optimizer
+from yolo.config.settings import TrainSettings
+from yolo.config.values import ImageSize
+from yolo.errors import YoloError
 from yolo.training.survey import Survey
 
 SIZE_STEP = 32
@@ -13,7 +16,6 @@ SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
 SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
 SHORTEST_RUN_IMAGES = (12_000, 20_000)  # ...within this range.
 EPOCHS = 40
-PEAK_RATES = {"muon": 0.01, "adamw": 0.005, "sgd": 0.02, "rmsprop": 0.002}
 FINE_TUNING_RATE_SHARE = 0.3
 
 
@@ -39,13 +41,11 @@ def choose_images_seen(images: int, size: ImageSize) -> int:
     return max(int(shortest) // 1000 * 1000, EPOCHS * images)
 
 
-def choose_learning_rate(settings: TrainSettings, steps: int) -> float:
+def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, steps: int) -> float:
     """Longer runs want lower rates, and so do weights that already know something."""
-    rate = (
-        PEAK_RATES[settings.optimizer]
-        * min(1.0, 2000 / steps) ** 0.33
-        * (FINE_TUNING_RATE_SHARE if settings.weights else 1.0)
-    )
+    if not (peak := getattr(optimizer, "peak_rate", None)):
+        raise YoloError(f"--optimizer={settings.optimizer} has no peak_rate of its own. Give --learning_rate.")
+    rate = peak * min(1.0, 2000 / steps) ** 0.33 * (FINE_TUNING_RATE_SHARE if settings.weights else 1.0)
     return float(f"{rate:.2g}")
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
+from yolo.config.flags import format_value
 from yolo.console import table
 from yolo.inference.evaluation import format_score
 from yolo.metrics.voc import mean_score
@@ -38,8 +39,11 @@ def describe_plan(plan: Plan) -> str:
         "length": f"{plan.steps:,} steps of {plan.batch_size} images{parts}, "
         f"{plan.steps * plan.batch_size / plan.train.images:.1f} epochs",
         "recipe": f"{settings.recipe}: {plan.recipe.schedule}",
+        "loss": settings.loss,
         "optimiser": f"{settings.optimizer}, rate {settings.learning_rate:g}, weight decay {settings.weight_decay:g}",
-        "augmentation": ", ".join(f"{name} {value}" for name, value in settings.augment if value is not None),
+        "augmentation": ", ".join(
+            f"{name} {format_value(value)}" for name, value in settings.augment if value is not None
+        ),
     }
     lines = [f"  {name:<14}{text}" for name, text in rows.items() if text]
     if plan.start.old_classes:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from yolo.config.resolving import build
 from yolo.darknet.network import Network
-from yolo.model.darknet_loss.total import darknet_loss
-from yolo.model.modern_loss import count_positives, modern_loss
+from yolo.model.modern_loss import count_positives
 from yolo.model.targets import HeadTargets, Truths, encode_targets, encode_truths
 from yolo.pipeline.batches import BatchPlan, Boxes, training_batches
 from yolo.pipeline.rows import Rows
@@ -52,7 +52,7 @@ def planned_batches(plan: Plan, first_step: int = 0, rows: Rows | None = None) -
     network, batch_size = plan.network, len(rows.numbers)
 
     def encode(found: Boxes, input_wh: tuple[int, int]) -> Targets:
-        if plan.has_darknet_loss:
+        if plan.loss_takes_truths:
             return encode_truths(batch_size, *found)
         objects, crowds = zip(
             *(tf.dynamic_partition(part, tf.cast(found.labels == CROWD, tf.int32), 2) for part in found), strict=True
@@ -78,8 +78,10 @@ def augmented_batches(
         network.net.integer("resize_step", 32), *(_stride(network, head.shape.width) for head in network.heads)
     )
     sizes = size_choices(network.size_wh, settings.augment.multiscale or 1, unit)
-    is_darknet = settings.recipe == "darknet"
-    batch_plan = BatchPlan(rows, sizes, network.letterbox, settings.augment, settings.seed, plan.steps, is_darknet)
+    is_darknet, extras = settings.recipe == "darknet", list(map(build, settings.augment.extra or ()))
+    batch_plan = BatchPlan(
+        rows, sizes, network.letterbox, settings.augment, settings.seed, plan.steps, is_darknet, extras
+    )
     with tf.device("CPU:0"):
         source = (MemorySource if plan.cache_train else DiskSource)(plan.train, sizes[-1])
         return training_batches(source, batch_plan, relabel, first_step)
@@ -106,17 +108,3 @@ def loss_divisor(targets: Targets, batch_size: int) -> tf.Tensor:
     positives = tf.distribute.get_replica_context().all_reduce("SUM", count_positives(targets.heads))
     # The floor keeps a batch that is nearly all background from shouting down the others.
     return tf.maximum(positives, batch_size)
-
-
-def batch_loss(
-    network: Network,
-    logits: Sequence[tf.Tensor],
-    targets: Targets,
-    divisor: tf.Tensor,
-    images_seen: tf.Tensor,
-    seed: tf.Tensor,
-) -> tf.Tensor:
-    """These pictures' share of the batch's loss."""
-    if isinstance(targets, Truths):
-        return darknet_loss(network, logits, targets, images_seen, seed) / divisor
-    return modern_loss(network, logits, targets.heads, divisor, targets.crowds)

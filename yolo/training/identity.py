@@ -16,7 +16,7 @@ from yolo.training.start import Start
 
 logger = logging.getLogger(__name__)
 
-_PATHS = {"data", "run_dir", "model", "weights", "weights_labels"}  # These are compared by their content.
+_PATHS = {"data", "run_dir", "model", "weights", "weights_labels", "plugins"}  # These may move.
 # These would not suit another host or start, so settings.flags leaves them out.
 _UNRECORDED = {"profile": False, "gpus": None, "gpu_memory_fraction": None}
 _HOST_SETTINGS = {"cache", "cpu_devices", "keep", *_UNRECORDED}  # These may differ between hosts.
@@ -33,7 +33,7 @@ def with_recorded_keep(settings: TrainSettings, run: RunFolder) -> TrainSettings
 
 
 def _recorded(run: RunFolder) -> TrainSettings:
-    return parse_flags(TrainSettings, [f"--flagfile={run.settings}"])
+    return parse_flags(TrainSettings, [f"--flagfile={run.settings}"], runs_plugins=False)
 
 
 def start_or_resume(plan: Plan, run: RunFolder) -> None:

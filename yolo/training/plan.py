@@ -8,17 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo.config.settings import BACKBONE_NETWORK, ImageSize, TrainSettings
+from yolo.config.settings import BACKBONE_NETWORK, TrainSettings
+from yolo.config.values import ImageSize
 from yolo.darknet.backbone import is_backbone
 from yolo.darknet.heads import Detection
 from yolo.darknet.network import Network, read_network
+from yolo.darknet.review import review_cfg
 from yolo.darknet.training_keys import LossKeys
 from yolo.darknet.transfer import Transfer
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import Records, Split
-from yolo.errors import YoloError
+from yolo.errors import YoloError, raise_all
 from yolo.files import find_config, shipped_configs
 from yolo.runtime import available_memory
+from yolo.storage import Location
 from yolo.training.anchors import anchor_recall, fit_anchors
 from yolo.training.choices import choose_input_size
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
@@ -49,8 +52,8 @@ class Plan:
     has_fitted_anchors: bool
 
     @property
-    def has_darknet_loss(self) -> bool:
-        return self.settings.recipe == "darknet" or any(isinstance(head, Detection) for head in self.network.heads)
+    def loss_takes_truths(self) -> bool:
+        return getattr(self.recipe.loss, "takes_truths", False)
 
     @property
     def stops(self) -> Sequence[tuple[int, float]]:
@@ -75,7 +78,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     train, val, picks_best = _choose_splits(records, settings)
     if settings.weights and is_backbone(settings.weights) and "model" not in settings.model_fields_set:
         settings = settings.model_copy(update={"model": Path(BACKBONE_NETWORK)})
-    network = read_network(find_config(settings.model, ".cfg"), len(train.classes))
+    network = _read_network(find_config(settings.model, ".cfg"), len(train.classes))
     start = find_start(settings, network, train.classes)
     survey = survey_split(train)
     network, has_fitted_anchors = _fit_network(network, settings, survey)
@@ -116,6 +119,15 @@ def plan_run(settings: TrainSettings) -> Plan:
     return plan
 
 
+def _read_network(path: Location, classes: int) -> Network:
+    try:
+        return read_network(path, classes)
+    except YoloError:
+        if len(faults := review_cfg(path)[0]) > 1:
+            raise_all(faults)
+        raise
+
+
 def _fit_network(network: Network, settings: TrainSettings, survey: Survey) -> tuple[Network, bool]:
     """The network with its input size and anchors, and whether those were fitted to the data."""
     shipped = shipped_configs().get(network.path.name)
@@ -137,8 +149,14 @@ def _check(plan: Plan) -> None:
         raise YoloError("--patience goes by the validation scores, and this run has none to go by. Give --val_split.")
     if network.has_fixed_size and (settings.augment.multiscale or 1) > 1:
         raise YoloError(f"{network.path}: its weights fit only one size of input. Leave --augment.multiscale out.")
-    for head in network.heads if plan.has_darknet_loss else []:
-        LossKeys.read(head)
+    for head in network.heads:
+        if plan.loss_takes_truths:
+            LossKeys.read(head)
+        elif isinstance(head, Detection):
+            raise head.section.error(f"this head has no anchors, which {settings.loss} needs. Leave --loss out.")
+    for step in sorted({1 + (plan.steps - 1) * part // 1000 for part in range(1001)}):
+        if not 0 <= (rate := plan.recipe.pace(step).rate) < math.inf:
+            raise YoloError(f"--schedule: the rate at step {step:,} would be {rate}. It should be at least 0.")
 
     frozen, first_predictor = plan.frozen_layers(1), network.predictor(network.heads[0]).index
     if frozen > first_predictor:
@@ -153,11 +171,14 @@ def _check(plan: Plan) -> None:
         )
 
 
-def _absolute_paths(settings: TrainSettings) -> dict[str, Path]:
+def _absolute_paths(settings: TrainSettings) -> dict[str, object]:
     """So that settings.flags works from any folder. The name of a shipped cfg stays a name."""
     paths = {name: getattr(settings, name) for name in ("data", "run_dir", "weights", "weights_labels", "restore")}
     paths["model"] = settings.model if settings.model.is_file() else None
-    return {name: path.absolute() for name, path in paths.items() if isinstance(path, Path)}
+    plugins = tuple(str(Path(x).expanduser().absolute()) if x.endswith(".py") else x for x in settings.plugins or ())
+    return {name: path.absolute() for name, path in paths.items() if isinstance(path, Path)} | {
+        "plugins": plugins or None
+    }
 
 
 def _choose_splits(records: Records, settings: TrainSettings) -> tuple[Split, Split | None, bool]:

@@ -27,6 +27,7 @@ _STAGES = {
     "resize": "resize and place",
     "mosaic": "mosaic",
     "colour": "colour",
+    "extra": "--augment.extra",
     "targets": "boxes and targets",
 }
 _COMPILED = {"mix_pixels": "mosaic", "apply_colour": "colour"}  # XLA's kernels carry only their function's name.

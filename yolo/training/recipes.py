@@ -6,8 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from yolo.config.settings import ImageSize, Settings, TrainSettings
+from yolo.components import Loss, Optimizer
+from yolo.config.registry import Spec, call
+from yolo.config.resolving import build
+from yolo.config.settings import MODERN_COMPONENTS, TrainSettings
+from yolo.config.values import ImageSize, Settings
 from yolo.darknet import training_keys
+from yolo.darknet.cfg import Section
 from yolo.darknet.heads import Detection
 from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
@@ -18,10 +23,9 @@ from yolo.training.survey import Survey
 logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
 
-WARMUP_SHARE = 0.05
-FINAL_RATE_SHARE = 0.02
 MAX_AVERAGE_DECAY = 0.9999
 PLAIN_FAN_IN = 32  # A layer with no batch norm and more inputs than this gets a lower rate.
+DARKNET_LOSS = Spec("DarknetLoss")
 DARKNET_BATCH = (64, 8)  # The usual batch and subdivisions, for a cfg that was left in its test setting.
 
 
@@ -39,9 +43,8 @@ class Recipe:
     schedule: str  # In words.
     pace: Callable[[int], Pace]  # Of the step, counted from 1.
     rate_share: Callable[[Layer, bool], float]  # Of a layer's kernel (True) or other arrays (False).
-    momentum: float  # Of SGD.
-    nesterov: bool
-    adam: tuple[float, float, float]  # Beta 1, beta 2 and epsilon.
+    optimizer: Optimizer
+    loss: Loss
     decays_through_gradient: bool
     max_gradient_norm: float | None
     max_connected_delta: float | None
@@ -58,24 +61,32 @@ def _steps(settings: TrainSettings, images: int, batch_size: int) -> int | None:
     return settings.steps or (settings.epochs and math.ceil(settings.epochs * images / batch_size))
 
 
-def modern_rate_share(step: int, steps: int) -> float:
-    """A linear rise, then a linear fall."""
-    warmup_steps = min(max(steps * WARMUP_SHARE, 20), 1000, steps / 2)
-    return min(step / warmup_steps, 1 - (1 - FINAL_RATE_SHARE) * (step - warmup_steps) / (steps - warmup_steps))
+def _schedule(specs: Sequence[Spec], peak: float, steps: int) -> Callable[[int], float]:
+    schedules = list(map(build, specs))
+    return lambda step: peak * math.prod(float(call(each, step, total_steps=steps)) for each in schedules)
+
+
+def _in_words(specs: Sequence[Spec] | None, usual: str) -> str:
+    return usual if specs is None else " times ".join(map(str, specs)) or "a constant rate"
 
 
 def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, images: int) -> Recipe:
     batch_size = settings.batch_size or choices.choose_batch_size(images) * (settings.subdivisions or 1)
     images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh))
     steps = _steps(settings, images, batch_size) or math.ceil(images_seen / batch_size)
-    peak = settings.learning_rate or choices.choose_learning_rate(settings, steps)
+    own = {category: Spec(name) for category, name in MODERN_COMPONENTS.items()}
+    if any(isinstance(head, Detection) for head in network.heads):
+        own["loss"] = DARKNET_LOSS
+    optimizer = build(chosen_optimizer := settings.optimizer or own["optimizer"])
+    peak, specs = settings.learning_rate or choices.choose_learning_rate(settings, optimizer, steps), settings.schedule
+    schedule = _schedule([own["schedule"]] if specs is None else specs, peak, steps)
     augment = _filled(settings.augment, {"mosaic": choices.choose_mosaic_share(survey)})
     chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment}
     predictors = {network.predictor(head).index for head in network.anchor_heads}
 
     def pace(step: int) -> Pace:
         pull = 1 - min((step - 1) / (step + 9), MAX_AVERAGE_DECAY)  # About the last tenth of the steps so far.
-        return Pace(peak * modern_rate_share(step, steps), pull, pull)
+        return Pace(schedule(step), pull, pull)
 
     def rate_share(layer: Layer, is_kernel: bool) -> float:
         # With no batch norm after it, nothing undoes a step that moves all of an output's many weights one way.
@@ -83,13 +94,12 @@ def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, ima
         return math.sqrt(min(1.0, PLAIN_FAN_IN / layer.fan_in)) if is_plain else 1.0
 
     return Recipe(
-        settings=settings.model_copy(update=chosen),
-        schedule="a linear rise and fall",
+        settings=settings.model_copy(update=chosen | {"optimizer": chosen_optimizer}),
+        schedule=_in_words(specs, "a linear rise and fall"),
         pace=pace,
         rate_share=rate_share,
-        momentum=0.937,
-        nesterov=True,
-        adam=(0.9, 0.99, 1e-8),
+        optimizer=optimizer,
+        loss=build(settings.loss or own["loss"]),
         decays_through_gradient=False,
         max_gradient_norm=10.0,
         max_connected_delta=None,
@@ -105,14 +115,16 @@ def darknet_recipe(settings: TrainSettings, network: Network, images: int) -> Re
         raise YoloError(f"{network.path}: [net] has no max_batches. Add it, or give --steps or --epochs.")
     peak = settings.learning_rate or net.number("learning_rate", 0.001, least=1e-30)
     from_cfg = {
-        "optimizer": "adamw" if net.switch("adam") else "sgd",
+        "optimizer": Spec("AdamW" if net.switch("adam") else "SGD"),
         "weight_decay": net.number("decay", 1e-4, least=0),
     }
     chosen = {"batch_size": batch_size, "subdivisions": subdivisions, "steps": steps, "learning_rate": peak}
     augment = _filled(settings.augment, _darknet_augmentation(network))
 
     schedule, burn_in = training_keys.read_schedule(net, peak, steps, settings.seed), net.number("burn_in", 0)
-    if burn_in > steps:
+    if settings.schedule is not None:
+        schedule = _schedule(settings.schedule, peak, steps)
+    elif burn_in > steps:
         logger.warning(f"{net.where('burn_in')}: the run ends after {steps:,} steps, inside this burn-in. Lower it.")
     average_decay = net.number("ema_alpha", 0, least=0, most=1)
     shares = {layer.index: layer.section.number("learning_rate", 1, least=0) for layer in network.layers}
@@ -122,20 +134,29 @@ def darknet_recipe(settings: TrainSettings, network: Network, images: int) -> Re
         weights_pull = max(1 - average_decay, 1 / max(step - steps // 2, 1))
         return Pace(schedule(step), weights_pull, min(max(1 - 0.99**subdivisions, 1 / step), weights_pull))
 
+    settings = _filled(settings, from_cfg).model_copy(update=chosen | {"augment": augment})
+    assert settings.optimizer
     return Recipe(
-        settings=_filled(settings, from_cfg).model_copy(update=chosen | {"augment": augment}),
-        schedule=f"policy {net.values.get('policy', 'constant')}, burn-in {burn_in:g}",
+        settings=settings,
+        schedule=_in_words(settings.schedule, f"policy {net.values.get('policy', 'constant')}, burn-in {burn_in:g}"),
         pace=pace,
         rate_share=lambda layer, _: shares[layer.index],
-        momentum=net.number("momentum", 0.9, least=0, most=1),
-        nesterov=False,
-        # Darknet gives Adam the batch's sum, not its mean.
-        adam=(net.number("B1", 0.9, 0, 1), net.number("B2", 0.999, 0, 1), net.number("eps", 1e-6, 0) / batch_size),
+        optimizer=build(settings.optimizer, _darknet_options(net, batch_size)),
+        loss=build(settings.loss or DARKNET_LOSS),
         decays_through_gradient=True,
         max_gradient_norm=None,
         max_connected_delta=1.0,
         stops=training_keys.read_stops(network),
     )
+
+
+def _darknet_options(net: Section, batch_size: int) -> dict[str, dict[str, Any]]:
+    """What the cfg says of each optimiser. Darknet gives Adam the batch's sum, not its mean."""
+    betas = {"beta1": net.number("B1", 0.9, 0, 1), "beta2": net.number("B2", 0.999, 0, 1)}
+    return {
+        "SGD": {"momentum": net.number("momentum", 0.9, least=0, most=1), "nesterov": False},
+        "AdamW": betas | {"epsilon": net.number("eps", 1e-6, 0) / batch_size},
+    }
 
 
 def _darknet_batch(settings: TrainSettings, network: Network) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from yolo.config.registry import call
 from yolo.darknet.network import Network
 from yolo.model.folding import Folded
 from yolo.model.forward import forward
@@ -14,7 +15,7 @@ from yolo.model.training_ops import Training
 from yolo.pipeline import seeds
 from yolo.runs.saver import STEP_NAME
 from yolo.training.devices import Devices
-from yolo.training.feed import Targets, batch_loss, loss_divisor
+from yolo.training.feed import Targets, loss_divisor
 from yolo.training.optimizers import Update, choose_updates
 from yolo.training.plan import Plan
 
@@ -35,7 +36,7 @@ def initial_state(plan: Plan, weights: Mapping[str, np.ndarray]) -> State:
     state: State = {STEP_NAME: np.array(0, np.int64), SCALE_NAME: np.array(FIRST_SCALE_BITS, np.float32), **weights}
     for name, update in _updates(plan).items():
         state[f"training/raw/{name}"] = weights[name]
-        state |= {f"training/{slot}/{name}": np.zeros(weights[name].shape, np.float32) for slot in update.rule.slots}
+        state |= {f"training/{slot}/{name}": np.zeros(weights[name].shape, np.float32) for slot in update.slots}
     return state
 
 
@@ -118,7 +119,8 @@ class Learner:
         with tf.GradientTape() as tape:
             logits = forward(network, constants | trained, images, training)
             with tf.name_scope("loss"):
-                loss = batch_loss(network, logits, targets, divisor, (step + 1) * plan.batch_size, seed)
+                inputs = {"targets": targets, "network": network, "images_seen": (step + 1) * plan.batch_size}
+                loss = call(plan.recipe.loss, logits, seed=seed, **inputs) / divisor
         gradients = tape.gradient(loss, trained, scale, unconnected_gradients="zero")
         if scale is not None:
             gradients = {name: gradient / scale for name, gradient in gradients.items()}
@@ -137,7 +139,7 @@ class Learner:
             for name, total in totals.items():
                 if name in self._raw:
                     update = self._updates[name]
-                    slots = [self.variables[f"training/{slot}/{name}"] for slot in update.rule.slots]
+                    slots = [self.variables[f"training/{slot}/{name}"] for slot in update.slots]
                     arguments = self._raw[name], total, slots, update, clip, rate, step, weights_pull
                     strategy.extended.update(self.variables[name], _train_array, arguments)
                 else:
