@@ -73,19 +73,8 @@ def test_the_demo_runs_the_main_job(tmp_path):
 
 
 def test_imports_point_one_way():
-    order = [
-        "config",
-        "darknet",
-        "datasets",
-        "metrics",
-        "pipeline",
-        "model",
-        "components",
-        "runs",
-        "inference",
-        "export",
-        "training",
-    ]
+    order = ["config", "darknet", "datasets", "metrics", "pipeline", "model"]
+    order += ["components", "runs", "inference", "export", "training"]
     for rank, package in enumerate(order):
         for path in (ROOT / "yolo" / package).rglob("*.py"):
             modules = [

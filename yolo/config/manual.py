@@ -24,7 +24,7 @@ _LIMITS = {"ge": "from", "gt": "above", "le": "to", "lt": "below"}
 def _kind(kind: Any) -> str:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:
-        return " or ".join(map(str, arguments))
+        return " or ".join(map(str, arguments)).replace(" or ", ", ", len(arguments) - 2)
     if origin is typing.Annotated:
         return _kind(arguments[0])
     if arguments and origin is not dict:
@@ -42,7 +42,7 @@ def describe_type(option: Option) -> str:
     inner = [mark for part in typing.get_args(option.field.annotation) for mark in getattr(part, "__metadata__", ())]
     marks = [each for mark in (*option.field.metadata, *inner) for each in getattr(mark, "metadata", [mark])]
     limits = [f"{word} {getattr(mark, key):,}" for key, word in _LIMITS.items() for mark in marks if hasattr(mark, key)]
-    return " ".join([words, *limits])
+    return re.sub(r"(\d) below", r"\1, below", " ".join([words, *limits]))
 
 
 def _default(option: Option) -> str | None:
