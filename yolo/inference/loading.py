@@ -76,7 +76,7 @@ def _able_engines(model: Model) -> list[EngineName]:
     if isinstance(model, ForeignModel):
         return ["opencv"]
     has_nms = model.info.suppression is not None
-    match model.path.suffix:
+    match model.path.suffix.lower():
         case ".onnx":
             return ["onnxruntime"] if has_nms else ["onnxruntime", "opencv"]
         case ".tflite":
@@ -99,11 +99,11 @@ def _open_network(model: DarknetModel, engine: EngineName) -> Engine:
 def _open_export(model: ExportedModel) -> Engine:
     path = model.path
     try:
-        if path.suffix == ".onnx":
+        if path.suffix.lower() == ".onnx":
             from yolo.inference.onnx_engine import OnnxEngine
 
             return OnnxEngine.of_file(path.read_bytes())
-        if path.suffix == ".tflite":
+        if path.suffix.lower() == ".tflite":
             from yolo.inference.litert_engine import LiteRtEngine
 
             return LiteRtEngine(path.read_bytes())
@@ -117,7 +117,7 @@ def _open_export(model: ExportedModel) -> Engine:
 
 def _in_opencv(model: Model, blob: BlobSettings, profile: bool) -> Detector:
     require_extra("opencv", model.path)
-    if model.path.suffix != ".onnx" and not has_opencv_readers():
+    if model.path.suffix.lower() != ".onnx" and not has_opencv_readers():
         raise YoloError(f"{model.path}: OpenCV 5 has no reader for this. Install OpenCV 4: {install_command('opencv')}")
     from yolo.inference import opencv_engine
 

@@ -32,7 +32,7 @@ def _buffer(data: bytes) -> np.ndarray:
 
 
 def export_reader(path: Location) -> Reader:
-    read = cv2.dnn.readNetFromONNX if path.suffix == ".onnx" else cv2.dnn.readNetFromTensorflow
+    read = cv2.dnn.readNetFromONNX if path.suffix.lower() == ".onnx" else cv2.dnn.readNetFromTensorflow
     return partial(read, _buffer(path.read_bytes()))
 
 

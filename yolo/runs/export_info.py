@@ -84,7 +84,7 @@ def read_embedded_info(path: Location) -> ModelInfo:
     try:
         if path.is_dir():
             text: str | bytes = (path / SAVED_MODEL_ASSETS / EMBEDDED_KEY).read_bytes()
-        elif path.suffix == ".tflite":
+        elif path.suffix.lower() == ".tflite":
             text = zipfile.ZipFile(io.BytesIO(path.read_bytes())).read(EMBEDDED_KEY)
         else:
             require_extra("onnx", path)

@@ -26,17 +26,17 @@ class ForeignModel(NamedTuple):
 def locate_foreign(
     path: Location, weights: Location | None, labels: Path | None, size_wh: tuple[int, int] | None
 ) -> ForeignModel:
-    is_caffe = path.suffix in (".prototxt", ".caffemodel")
-    if path.suffix in WEIGHTS_SUFFIXES:
+    is_caffe = path.suffix.lower() in (".prototxt", ".caffemodel")
+    if path.suffix.lower() in WEIGHTS_SUFFIXES:
         text = read_text(path, "a network's description")
-        weights = weights or path.with_suffix(WEIGHTS_SUFFIXES[path.suffix])
-        require_file(weights, f"its {WEIGHTS_SUFFIXES[path.suffix]} file as --weights")
+        weights = weights or path.with_suffix(WEIGHTS_SUFFIXES[path.suffix.lower()])
+        require_file(weights, f"its {WEIGHTS_SUFFIXES[path.suffix.lower()]} file as --weights")
     elif is_caffe or weights:
         raise YoloError(f"{path}: give the .prototxt or .pbtxt as --model, and this file as --weights.")
     else:
         text, weights = "", require_file(path, "a model")
     if not size_wh or max(size_wh) > MAX_SIDE:
-        ours = " If yolotf froze it, put its model.json beside it instead." * (path.suffix == ".pb")
+        ours = " If yolotf froze it, put its model.json beside it instead." * (path.suffix.lower() == ".pb")
         raise YoloError(
             f"{path}: a foreign model needs blobFromImage's settings. Give --image_size (up to {MAX_SIDE} a side) "
             f"and the --blob flags.{ours}"

@@ -58,13 +58,13 @@ def locate_model(
     """Reads and checks a model's files. The arguments are those of `yolo.load`."""
     path = _main_file(as_location(model))
     weights_file, labels_file = (Path(given) if given else None for given in (weights, labels))
-    is_export = path.suffix in EXPORT_SUFFIXES or (path / "saved_model.pb").is_file()
+    is_export = path.suffix.lower() in EXPORT_SUFFIXES or (path / "saved_model.pb").is_file()
     if checkpoint != "best" and (is_export or not path.is_dir()):
         raise YoloError(f"{path}: --checkpoint picks a model from a run folder, and this is not one. Leave it out.")
-    if path.suffix in foreign.SUFFIXES and not _is_our_graph(path):
+    if path.suffix.lower() in foreign.SUFFIXES and not _is_our_graph(path):
         return foreign.locate_foreign(path, weights_file, labels_file, image_size)
 
-    is_saved = path.is_dir() or path.suffix == ".weights" or CHECKPOINT_NAME.fullmatch(path.name)
+    is_saved = path.is_dir() or path.suffix.lower() == ".weights" or CHECKPOINT_NAME.fullmatch(path.name)
     if weights and (is_export or is_saved):
         raise YoloError(f"{path}: --weights goes with a .cfg. Give the cfg as --model, or leave --weights out.")
     if is_export:
@@ -91,7 +91,7 @@ def _main_file(path: Location) -> Location:
         if not usable:
             raise YoloError(f"{path}: the files that its {INFO_FILE} lists are gone. Freeze the model again.")
         path /= min(usable, key=rank)
-    if path.suffix == ".mlpackage":
+    if path.suffix.lower() == ".mlpackage":
         raise YoloError(f"{path}: yolotf cannot run Core ML. Give the run folder, or another export of it.")
     return path.parent if path.name == "saved_model.pb" else path
 
@@ -99,7 +99,9 @@ def _main_file(path: Location) -> Location:
 def _is_our_graph(path: Location) -> bool:
     """A .pb cannot describe itself, so it goes by the model.json beside it."""
     try:
-        return path.suffix == ".pb" and any(name.endswith(".pb") for name in read_export_info(path.parent).files)
+        return path.suffix.lower() == ".pb" and any(
+            name.endswith(".pb") for name in read_export_info(path.parent).files
+        )
     except YoloError:
         return False
 
@@ -107,7 +109,7 @@ def _is_our_graph(path: Location) -> bool:
 def _from_export(path: Location, labels: Path | None, image_size: tuple[int, int] | None) -> ExportedModel:
     if not path.is_dir():
         require_file(path, "a file that freeze wrote")
-    is_graph = path.suffix == ".pb"
+    is_graph = path.suffix.lower() == ".pb"
     model = ExportedModel(
         read_export_info(path.parent).of_file(path.name) if is_graph else read_embedded_info(path), path
     )
@@ -122,7 +124,7 @@ def _find_cfg(path: Location) -> Location:
     try:
         return find_config(path, ".cfg")
     except YoloError:
-        if path.suffix == ".cfg":
+        if path.suffix.lower() == ".cfg":
             raise
         raise YoloError(
             f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or an exported file."
@@ -155,7 +157,7 @@ def _from_saved(path: Location, choice: str) -> DarknetModel:
     """A run folder, or one of its checkpoints, or a .weights file."""
     named = CHECKPOINT_NAME.fullmatch(path.name)
     run = RunFolder(path if not named and path.is_dir() else path.absolute().parent.parent)
-    if path.suffix == ".weights":
+    if path.suffix.lower() == ".weights":
         cfg = run.cfg if run.info_file.is_file() else path.with_suffix(".cfg")
         if not cfg.is_file():
             raise YoloError(f"{path}: weights need their cfg. Give that as --model, and this file as --weights.")
