@@ -8,13 +8,16 @@ from typing import Any
 
 from tqdm import tqdm
 
+from yolo.runtime import STDERR_LOCK
+
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        tqdm.write(("warning: " if is_warning else "") + printable(record.getMessage()), file=stream)
-        stream.flush()
+        with STDERR_LOCK:
+            tqdm.write(("warning: " if is_warning else "") + printable(record.getMessage()), file=stream)
+            stream.flush()
 
 
 def printable(text: str) -> str:

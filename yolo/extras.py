@@ -1,21 +1,35 @@
 """The optional dependencies, and what to say when one is missing."""
 
+import functools
 from importlib.util import find_spec
 from typing import Literal
 
 from yolo.errors import YoloError
 
 Extra = Literal["onnx", "tflite", "opencv", "coreml"]
+MIN_OPENCV = 4, 10
 _MODULES_AND_PACKAGES: dict[Extra, tuple[list[str], str]] = {
     "onnx": (["onnx", "onnxruntime"], "onnx onnxruntime"),
     "tflite": (["ai_edge_litert"], "ai-edge-litert"),
-    "opencv": (["cv2"], '"opencv-python-headless<5"'),
+    "opencv": (["cv2"], '"opencv-python-headless>=4.10,<5"'),
     "coreml": (["coremltools"], "coremltools"),
 }
 
 
 def has_extra(extra: Extra) -> bool:
-    return all(map(find_spec, _MODULES_AND_PACKAGES[extra][0]))
+    return all(map(find_spec, _MODULES_AND_PACKAGES[extra][0])) and (
+        extra != "opencv" or _opencv_version() >= MIN_OPENCV
+    )
+
+
+@functools.cache
+def _opencv_version() -> tuple[int, ...]:
+    """Other packages bring OpenCV along, so it may be old, or a desktop build that a server cannot load."""
+    try:
+        import cv2
+    except ImportError:
+        return ()
+    return tuple(map(int, cv2.__version__.split(".")[:2]))
 
 
 def install_command(extra: Extra) -> str:
@@ -29,8 +43,4 @@ def require_extra(extra: Extra, subject: object) -> None:
 
 def has_opencv_readers() -> bool:
     """OpenCV 5 reads ONNX, but no longer Darknet, Caffe or TensorFlow files."""
-    if not has_extra("opencv"):
-        return False
-    import cv2
-
-    return hasattr(cv2.dnn, "readNetFromDarknet")
+    return has_extra("opencv") and _opencv_version() < (5,)

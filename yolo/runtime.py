@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
-_STDERR_LOCK = threading.RLock()
+STDERR_LOCK = threading.RLock()  # Held while descriptor 2 leads nowhere.
 
 
 def cpu_count() -> int:
@@ -74,7 +74,7 @@ late_tensorflow: Any = _LateTensorFlow()  # For a module that must load at once:
 @contextmanager
 def native_logs_hidden() -> Iterator[None]:
     """Some libraries write notices straight to descriptor 2, whatever their log level."""
-    with _STDERR_LOCK, Path(os.devnull).open("wb") as null:
+    with STDERR_LOCK, Path(os.devnull).open("wb") as null:
         sys.stderr.flush()
         stderr = os.dup(2)
         try:

@@ -159,12 +159,14 @@ def test_wrong_nms_is_caught_although_nothing_is_detected(trained, tmp_path, mon
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_layer_that_a_runtime_lacks_is_named(tmp_path, monkeypatch):
+def test_a_layer_that_a_runtime_lacks_is_named(tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(ACTIVATIONS, "mish", lambda ops, x: tf.math.lgamma(x + 9))
-    with pytest.raises(
-        YoloError, match=r"net\.cfg:4: \[convolutional\]: the pb export cannot express layer 0 .*OpenCV"
-    ):
-        export_model(FreezeSettings(model=write_model("v4", tmp_path), output_dir=tmp_path / "out"))
+    settings = {"model": write_model("v4", tmp_path), "output_dir": tmp_path / "out"}
+    with pytest.raises(YoloError, match=r"net\.cfg:4: \[convolutional\]: the opencv export cannot express layer 0"):
+        export_model(FreezeSettings(**settings, formats="opencv"))
+    folder = export_model(FreezeSettings(**settings))
+    assert "model.pb in opencv cannot express layer 0" in caplog.text
+    assert list(read_json(folder / "model.json")["files"]["model.pb"]["checked_in"]) == ["tensorflow"]
 
 
 def test_what_the_user_put_in_a_saved_model_is_not_lost(exported, tmp_path):

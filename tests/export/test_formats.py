@@ -67,7 +67,7 @@ def test_every_float_format_gives_the_models_detections(photos, tmp_path, kind, 
     model = yolo.load(cfg := write_model(kind, tmp_path), engine="tensorflow")
     threshold = clear_threshold(model, photos[:2])
     folder = export_model(
-        FreezeSettings(model=cfg, formats=formats, score_threshold=threshold, output_dir=tmp_path / "out")
+        FreezeSettings(model=cfg, formats=formats, score_threshold=threshold, output_dir=tmp_path / "out [1] é")
     )
     expected = model.detect(photos[:2], threshold)
     assert sum(map(len, expected)) >= 3

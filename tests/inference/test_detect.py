@@ -74,7 +74,7 @@ def test_wrong_inputs_are_explained(detector):
 
 @pytest.mark.parametrize("has_opencv", [True, False])
 def test_resizing_is_opencvs(detector, monkeypatch, has_opencv):
-    monkeypatch.setattr(resizing, "_HAS_OPENCV", has_opencv)
+    monkeypatch.setattr(resizing, "has_extra", lambda _: has_opencv)
     random = np.random.default_rng(0)
     for height, width in random.integers(20, 900, (10, 2)):
         source = random.integers(0, 256, (height, width, 3), np.uint8)

@@ -18,7 +18,7 @@ Tensors = dict[str, dict[str, Any]]  # For model.json: each one's shape and layo
 class File(NamedTuple):
     name: str
     write: Callable[[Path, ModelInfo], None]  # With the NMS that the info names.
-    engines: tuple[EngineName, ...]  # It must pass in the first, and in each other one that is installed.
+    engines: tuple[EngineName, ...]  # Its own, and then OpenCV if it is also meant for that.
     tensors: Tensors
     suppression: Suppression | None = None
     precision: str = "float32"

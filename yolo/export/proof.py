@@ -1,5 +1,6 @@
 """Writing one file, reloading it in each of its runtimes, and comparing it with the model."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -20,25 +21,32 @@ from yolo.inference.loading import load_detector
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.locate import DarknetModel, ExportedModel, locate_model
 
+logger = logging.getLogger(__name__)
+
 TOLERANCES = {"float32": 1e-3, "float16": 0.1, "int8": np.inf}  # int8 is judged by its AP50.
 
 
-@contextmanager
-def naming_layers(model: DarknetModel, name: str) -> Iterator[None]:
+class _LoadError(Exception):
+    """A runtime has refused a file."""
+
+
+def _blame(model: DarknetModel, subject: str, error: Exception) -> str:
     """Every op is named after its layer, so a converter's or a runtime's complaint can be traced to the cfg."""
+    reason = " ".join(str(error).split())
+    if match := re.search(r"\blayer_(\d+)[/_]", reason):
+        section = model.network.layers[int(match[1])].section
+        return str(section.error(f"{subject} cannot express layer {match[1]} ({reason[:300]})."))
+    return f"{model.path}: {subject} failed ({reason[:300]})."
+
+
+@contextmanager
+def naming_layers(model: DarknetModel, subject: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, MemoryError):
+    except (OSError, MemoryError, YoloError):
         raise
-    except Exception as error:  # Their errors have no narrower base.
-        reason = " ".join(str(error).split())
-        if match := re.search(r"\blayer_(\d+)[/_]", reason):
-            raise model.network.layers[int(match[1])].section.error(
-                f"{name} cannot express layer {match[1]} ({reason[:300]}). Nothing was exported. Use other --formats."
-            ) from None
-        if isinstance(error, YoloError):
-            raise
-        raise YoloError(f"{model.path}: {name} failed ({reason[:300]}). Nothing was exported.") from None
+    except Exception as error:  # The converters' errors have no narrower base.
+        raise YoloError(f"{_blame(model, subject, error)} Nothing was exported. Use other --formats.") from None
 
 
 class Prover:
@@ -54,7 +62,12 @@ class Prover:
         """Returns what model.json says of it."""
         path, info = folder / file.name, self._model.info.model_copy(update={"suppression": file.suppression})
         file.write(path, info)
-        checked = {engine: self._check(file, path, info, engine) for engine in file.engines if _can_run(engine, path)}
+        checked = {engine: self._check(file, path, info, engine) for engine in file.engines[:1]}
+        for engine in file.engines[1:] if _has_opencv_for(path) else ():
+            try:
+                checked[engine] = self._check(file, path, info, engine)
+            except _LoadError as error:  # The file is still right wherever it loads.
+                logger.warning(f"{_blame(self._model, f'{file.name} in {engine}', error)} Use it in {file.engines[0]}.")
         if file.suppression and (trial := trial_suppression(self._raw(file)["scores"], file.suppression)):
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 twin, info = Path(scratch, file.name), info.model_copy(update={"suppression": trial})
@@ -79,7 +92,7 @@ class Prover:
         try:
             found, tolerance = self.reload(path, info, engine).engine(self._probes), TOLERANCES[file.precision]
         except YoloError as error:  # Its advice is for those who load a file, and its path is about to go.
-            raise RuntimeError(str(error).removeprefix(f"{path}: ").rpartition("). ")[0] + ")") from None
+            raise _LoadError(re.sub(r"(?<=\))\. [^()]*$", "", str(error).removeprefix(f"{path}: "))) from None
         if info.suppression:
             tolerance = TOLERANCES["float32"]
             difference = nms_difference(found, self._raw(file), info.size_wh, info.suppression, tolerance)
@@ -93,5 +106,5 @@ class Prover:
         return difference
 
 
-def _can_run(engine: EngineName, path: Path) -> bool:
-    return engine != "opencv" or (has_extra("opencv") if path.suffix == ".onnx" else has_opencv_readers())
+def _has_opencv_for(path: Path) -> bool:
+    return has_extra("opencv") if path.suffix == ".onnx" else has_opencv_readers()

@@ -8,8 +8,6 @@ from PIL import Image
 from yolo.extras import has_extra
 from yolo.runs.export_info import ModelInfo
 
-_HAS_OPENCV = has_extra("opencv")
-
 
 class Prepared(NamedTuple):
     """A picture at the network's size."""
@@ -47,7 +45,7 @@ def prepare(source: np.ndarray, info: ModelInfo) -> Prepared:
 
 def resize(source: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     """As blobFromImage does: bilinear, about pixel centres, with no smoothing. OpenCV is the faster, by far."""
-    if _HAS_OPENCV:
+    if has_extra("opencv"):
         import cv2
 
         return cv2.resize(source, size_wh)

@@ -13,6 +13,7 @@ from yolo.inference.engine import Engine, Outputs, Runner, fractions, run_part
 from yolo.model.folding import Folded
 from yolo.model.forward import predict
 from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.runs.saver import without_wildcards
 from yolo.runtime import uses_onednn
 from yolo.storage import Location
 
@@ -79,7 +80,8 @@ class SavedModelEngine(_TensorFlowEngine):
 
     def __init__(self, path: Location, size_wh: tuple[int, int]) -> None:
         super().__init__(size_wh)
-        self._model = tf.saved_model.load(str(path))
+        with without_wildcards(path) as folder:
+            self._model = tf.saved_model.load(str(folder))
         self._serve = self._model.signatures["serving_default"]
 
     def _run(self, batch: np.ndarray) -> Outputs:

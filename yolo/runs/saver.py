@@ -6,7 +6,8 @@ only training needs is under `training/`.
 
 import errno
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +58,20 @@ def write_checkpoint(prefix: Location, arrays: Mapping[str, np.ndarray]) -> None
         tf.raw_ops.SaveV2(prefix=bytes(prefix), tensor_names=names, shape_and_slices=[""] * len(names), tensors=tensors)
 
 
+@contextmanager
+def without_wildcards(folder: Location) -> Iterator[Location]:
+    """The folder under a name that TensorFlow will not take for a pattern when it reads variables there."""
+    if not (isinstance(folder, Path) and set("*?[").intersection(str(folder))):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder.resolve())
+        yield link
+
+
 def read_checkpoint(prefix: Location, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays with these names, or all. Each is compared with its checksum."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = prefix.parent
-        if isinstance(folder, Path) and set("*?[").intersection(str(folder)):  # TensorFlow would see a pattern.
-            Path(scratch, "backup").symlink_to(folder.resolve())
-            folder = Path(scratch, "backup")
+    with without_wildcards(prefix.parent) as folder:
         try:
             reader = tf.compat.v1.train.NewCheckpointReader(bytes(folder / prefix.name))
             return {name: np.asarray(reader.get_tensor(name)) for name in names or reader.get_variable_to_shape_map()}
