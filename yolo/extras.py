@@ -1,6 +1,7 @@
 """The optional dependencies, and what to say when one is missing."""
 
 import functools
+import threading
 from importlib.util import find_spec
 from typing import Literal
 
@@ -8,6 +9,7 @@ from yolo.errors import YoloError
 
 Extra = Literal["onnx", "tflite", "opencv", "coreml"]
 MIN_OPENCV = 4, 10
+_OPENCV_IMPORT = threading.Lock()  # It swaps its own module as it loads, which another thread must not see.
 _MODULES_AND_PACKAGES: dict[Extra, tuple[list[str], str]] = {
     "onnx": (["onnx", "onnxruntime"], "onnx onnxruntime"),
     "tflite": (["ai_edge_litert"], "ai-edge-litert"),
@@ -17,18 +19,19 @@ _MODULES_AND_PACKAGES: dict[Extra, tuple[list[str], str]] = {
 
 
 def has_extra(extra: Extra) -> bool:
-    return all(map(find_spec, _MODULES_AND_PACKAGES[extra][0])) and (
-        extra != "opencv" or _opencv_version() >= MIN_OPENCV
+    return (
+        _opencv_version() >= MIN_OPENCV if extra == "opencv" else all(map(find_spec, _MODULES_AND_PACKAGES[extra][0]))
     )
 
 
 @functools.cache
 def _opencv_version() -> tuple[int, ...]:
     """Other packages bring OpenCV along, so it may be old, or a desktop build that a server cannot load."""
-    try:
-        import cv2
-    except ImportError:
-        return ()
+    with _OPENCV_IMPORT:
+        try:
+            import cv2
+        except ImportError:
+            return ()
     return tuple(map(int, cv2.__version__.split(".")[:2]))
 
 

@@ -79,7 +79,7 @@ def test_complete_iou_by_hand_and_against_the_metrics():
 
 def test_an_empty_picture_costs_only_objectness(network):
     value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), crowds([]), GAINS)
-    assert float(value) == pytest.approx(loss.OBJECTNESS_GAIN * 96 * math.log(2))
+    assert float(value) == pytest.approx(GAINS[1] * 96 * math.log(2))
 
 
 def test_a_crowd_is_not_background_but_an_object_before_it_is_taught(network):

@@ -8,7 +8,10 @@ import tensorflow as tf
 import yolo
 from tests.helpers import make_records, read_json, run_command
 from tests.sprites import ARROWS, LIGHTS
+from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.drawn import draw_voc_folder
+from yolo.export.exporter import export_model
+from yolo.inference.evaluation import evaluate_model
 from yolo.runs.folder import RunFolder
 
 
@@ -95,6 +98,24 @@ def test_defaults_destroy_no_class(tmp_path, sprites, labels):
 
 
 @pytest.mark.slow
-def test_defaults_learn_bccd(shared, tmp_path):
+def test_defaults_learn_bccd_and_every_export_scores_the_same(shared, tmp_path):
     records = make_records(shared / "datasets/BCCD", tmp_path / "records")
     assert score_defaults(records, tmp_path, "test", "--train_split=trainval")["ap50"] >= 0.88
+
+    def score(model, **settings):
+        return evaluate_model(EvaluateSettings(model=model, data=records, split="test", **settings))["ap50"]
+
+    run, folder = RunFolder(tmp_path / "run"), tmp_path / "export"
+    for options in [
+        {"formats": "pb,darknet,onnx,opencv,tflite,saved_model"},
+        {"precision": "float16"},
+        {"precision": "int8"},
+    ]:
+        export_model(FreezeSettings(model=run.path, output_dir=folder, split="test", **options))
+    checkpoint = run.checkpoint(run.checkpoint_steps()[-1])
+    expected = {floor: score(checkpoint, engine="tensorflow", score_threshold=floor) for floor in (0.001, 0.25)}
+    files = {name: facts for name, facts in read_json(folder / "model.json")["files"].items() if facts}
+    assert len(files) == 14
+    for name, facts in files.items():
+        floor, tolerance = 0.25 if "suppression" in facts else 0.001, 0.02 if "int8" in name else 0.002
+        assert score(folder / name, score_threshold=floor) == pytest.approx(expected[floor], abs=tolerance), name

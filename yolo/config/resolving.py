@@ -246,7 +246,13 @@ def takes(slot: Slot) -> tuple[Any, ...]:
             raise ValueError(resolver.faults[0].rstrip("."))
         return found
 
-    return slot, BeforeValidator(check), PlainSerializer(lambda value: value, Any)
+    return slot, BeforeValidator(check), PlainSerializer(_as_written, Any)
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, Spec):
+        return {TYPE_KEY: value.name} | {name: _as_written(item) for name, item in value.options.items()}
+    return tuple(map(_as_written, value)) if type(value) is tuple else value
 
 
 def build(spec: Spec, defaults: Mapping[str, Mapping[str, Any]] | None = None) -> Any:
@@ -279,8 +285,7 @@ def create(value: Any, config: Mapping[str, Any] | None = None, /, **options: An
         YoloError: With every unknown name and every missing, unknown or mistyped option.
     """
     resolver, is_list = Resolver((config or {}).get(DEFINITIONS_KEY)), isinstance(value, list | tuple)
-    if isinstance(value, Spec):
-        value = {TYPE_KEY: value.name, **value.options}
+    value = _as_written(value)
     label = value.get(TYPE_KEY) if isinstance(value, Mapping) else value
     path = label if isinstance(label, str) else "component"
     found = resolver.slot(merged(value, options) if options else value, Slot(None, is_list), path)

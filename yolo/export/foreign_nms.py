@@ -59,13 +59,15 @@ def add_nms(settings: AddNmsSettings) -> None:
     layout, suppression = LAYOUTS[kind], Suppression.of(settings)
 
     expected = _decode(layout.rows(output), layout)
+    side = max(1, round(float(np.median(np.abs(expected["boxes"])))))  # Differences count as shares of this.
+    expected["boxes"] /= side
     batch = session.input.shape[0] or BATCH
     # ONNX Runtime skips the rounding to float16 where float32 is wanted next.
     difference, tolerance = 0.0, TOLERANCE * (10 if output.dtype == np.float16 else 1)
     for each in filter(None, [trial_suppression(expected["scores"], suppression), suppression]):
         result = _with_nms(model, candidates[0].name, layout, batch, each)
         found_rows = as_rows(Session(result.SerializeToString())(probe))
-        difference = max(difference, nms_difference(found_rows, expected, (1, 1), each, tolerance))
+        difference = max(difference, nms_difference(found_rows, expected, (side, side), each, tolerance))
     if not difference <= tolerance:
         raise YoloError(f"{source}: with NMS added, it does not give its own boxes. Nothing was written.")
 
