@@ -88,7 +88,8 @@ def test_flags_override_any_nested_option_wherever_they_stand(file):
         "ModernLoss(box_gain=4.0)",
         True,
     )
-    assert settings_of(file(YAML), "--optimizer=Muon").optimizer == settings_of(file(YAML)).optimizer
+    same_names = "--optimizer=Muon", "--schedule=LinearWarmup,PiecewiseDecay"
+    assert settings_of(file(YAML), *same_names) == settings_of(file(YAML))
     assert settings_of(file(YAML), "--augment.extra=", "--schedule=CosineDecay").augment.extra == ()
 
 
@@ -145,7 +146,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("augment:\n\thue: 0", ":4: this is not YAML"),
         ("seed: &a [*a]", "Does an alias contain itself"),
         ("seed: " + "[" * 5000, "nests too deeply"),
-        (BOMB, "limit of 32 levels or 100,000 values"),
+        (BOMB, "limit of 32 levels or 10,000 values"),
     ],
     ids=lambda value: value[:30],
 )

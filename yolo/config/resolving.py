@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer, TypeAdapter, ValidationError
@@ -39,6 +40,7 @@ class Resolver:
         self._definitions = definitions if isinstance(definitions, Mapping) else {}
         self._names = [name for name, _ in flat_options(root)] if root else []
         self._count = 0
+        self._used: set[str] = set()  # Of the definitions.
         self._open: list[str] = []  # The components that are being read, outermost first.
         if definitions is not None and not isinstance(definitions, Mapping):
             self._fault(definitions, DEFINITIONS_KEY, ": this should hold `name: component` lines.")
@@ -52,7 +54,7 @@ class Resolver:
     def check_definitions(self) -> None:
         """Those that nothing uses are checked too."""
         for name in self._definitions:
-            if not any(fault.startswith(getattr(name, "origin", "") or "\0") for fault in self.faults):
+            if name not in self._used:
                 self._component(name, Slot(None), f"{DEFINITIONS_KEY}.{name}", name)
 
     def settings(self, model: type[M], written: Mapping[str, Any], prefix: str = "", place: object = None) -> M:
@@ -157,6 +159,7 @@ class Resolver:
             return self._fault(place, path, f": name one {slot.category or 'component'} here, from: {able}.")
         if name in self._definitions and name not in self._open:
             self._open.append(name)
+            self._used.add(name)
             spec = self._component(
                 merged(self._definitions[name], options) if options else self._definitions[name], slot, path, key
             )
@@ -215,15 +218,21 @@ def _shown(value: Any) -> str:
 def _read_leaf(value: Any, option: Option) -> Any:
     """Plain values, and from a flag's text the list or mapping that the option wants."""
     kinds = [typing.get_origin(kind) or kind for kind in option.kinds]
-    is_own = option.field.alias is not None  # The settings' own types read their text themselves.
-    if isinstance(value, Mapping) and not (is_own and any(kind in (Any, dict, Mapping) for kind in kinds)):
+    is_of_component = option.field.alias is not None  # A command's settings read their own text.
+    if isinstance(value, Mapping) and not (is_of_component and any(kind in (Any, dict, Mapping) for kind in kinds)):
         raise YoloError("this takes a value, and has no parts.")
-    if is_own and isinstance(value, Text) and str not in kinds:
+    if is_of_component and isinstance(value, Text) and str not in kinds:
         if value.is_flag and value.startswith(("[", "{", "'", '"')):
             value = read_inline(value)
         elif all(kind in (list, tuple, set, frozenset, Sequence, type(None)) for kind in kinds) and value != "null":
             value = [like(value, part.strip()) for part in value.split(",") if part.strip()]
-    return _plain(value, is_typed=is_own and "str" not in repr(option.field.annotation))
+    return _plain(value, is_typed=is_of_component and not _holds_text(option.field.annotation))
+
+
+def _holds_text(annotation: Any) -> bool:
+    if typing.get_origin(annotation) is typing.Literal:
+        return all(isinstance(choice, str) for choice in typing.get_args(annotation))
+    return annotation in (str, Path) or any(map(_holds_text, typing.get_args(annotation)))
 
 
 def _plain(value: Any, is_typed: bool) -> Any:

@@ -51,6 +51,8 @@ def merge_config(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict
 def merged(old: Any, new: Any) -> Any:
     if isinstance(new, str) and isinstance(old, Mapping) and _takes_over(old, new):
         new = {like(new, TYPE_KEY): new}
+    if isinstance(new, str) and isinstance(old, list) and any(isinstance(item, Mapping) for item in old):
+        return old if list(map(type_of, old)) == list(map(type_of, new.split(","))) else new
     if not isinstance(new, Mapping):
         return [merged(None, item) for item in new] if isinstance(new, list) else new
     if TYPE_KEY in new and type_of(old) not in (None, type_of(new)):

@@ -8,7 +8,7 @@ from yolo.darknet import short_cfg, training_keys
 from yolo.darknet.cfg import Section, read_cfg
 from yolo.darknet.layers import ACTIVATIONS
 from yolo.darknet.network import LAYER_TYPES, NET_KEYS, TRAINING_KEYS, build, check_section_name, head_faults
-from yolo.errors import YoloError, did_you_mean, raise_all
+from yolo.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
 from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -47,6 +47,8 @@ def review_cfg(path: Location) -> tuple[list[str], list[str]]:
         return [*faults, f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one."], []
     has_shapes, mended = not faults, []
     for number, section in enumerate(sections):
+        if len(faults) > MAX_LISTED:
+            return faults, ignored
         if number and not passes(check_section_name, section):
             has_shapes = False
             continue
