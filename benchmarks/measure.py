@@ -12,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 WARMUP_BATCHES = 20
+WARMUP_STEPS = 3
 
 
 def images_per_cpu_second(batches: Iterator[Any], batch_size: int, count: int) -> float:
@@ -22,6 +23,17 @@ def images_per_cpu_second(batches: Iterator[Any], batch_size: int, count: int) -
     for _ in range(count):
         next(batches)
     return count * batch_size / (time.process_time() - started)
+
+
+def images_per_second(steps: Iterator[Any], batch_size: int, seconds: float) -> float:
+    """Over whole steps that take at least this long together, once the first few are done."""
+    for _ in range(WARMUP_STEPS):
+        next(steps)
+    started, count = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < seconds:
+        next(steps)
+        count += 1
+    return count * batch_size / elapsed
 
 
 def run_worker(python: Path | str, module: str, scratch: Path, **arguments: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import PositiveInt
 
-from benchmarks import convert, detect, pipeline
+from benchmarks import convert, detect, metrics, pipeline, step
 from benchmarks.measure import ROOT
 from yolo.config.command import run_command
 from yolo.config.settings import RecordsSettings
@@ -25,7 +25,7 @@ from yolo.runtime import cpu_count
 
 logger = logging.getLogger("yolo.benchmarks")
 
-Row = Literal["pipeline", "convert", "detect"]
+Row = Literal["pipeline", "step", "convert", "detect", "metrics"]
 SHARED = ROOT.parent / "shared"
 
 
@@ -41,7 +41,7 @@ class BenchmarkSettings(Settings):
     images: PositiveInt = 5000
     """How many pictures to convert: copies of those in --data_dir."""
     model: LocalPath = SHARED / "darknet" / "pretrained" / "yolo-fastest-1.1.cfg"
-    """The cfg to detect with. Its weights lie beside it."""
+    """The cfg to detect with, and one of those to train. Its weights lie beside it."""
     photos_dir: LocalPath = SHARED / "datasets" / "VOC2012-sample"
     """A folder of JPEG photos to detect in."""
     photos: PositiveInt = 2000
@@ -68,13 +68,25 @@ def _processor() -> str:
 
 
 def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[dict[str, Any]]:
-    if "pipeline" in settings.only:
+    if {"pipeline", "step"}.intersection(settings.only):
         records = compile_records(RecordsSettings(data_dir=settings.data_dir, output_dir=scratch / "records"))
-        yield from pipeline.rows(records, _install_peers(settings.peers_dir), scratch, settings.repeats)
+        python = _install_peers(settings.peers_dir)
+    if "pipeline" in settings.only:
+        yield from pipeline.rows(records, python, scratch, settings.repeats)
+    if "step" in settings.only:
+        cases = {
+            "yolov3-tiny": (416, 8),
+            "yolov4-tiny": (416, 8),
+            "yolotf-nano": (320, 8),
+            str(settings.model): (320, 16),
+        }
+        yield from step.rows(records, cases, python, scratch, settings.repeats)
     if "convert" in settings.only:
         yield from convert.rows(settings.data_dir, scratch, settings.images, settings.repeats)
     if "detect" in settings.only:
         yield from detect.rows(settings.model, settings.photos_dir, scratch, settings.photos, settings.repeats)
+    if "metrics" in settings.only:
+        yield from metrics.rows(settings.repeats)
 
 
 def run_benchmarks(settings: BenchmarkSettings) -> None:

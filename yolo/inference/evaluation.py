@@ -19,6 +19,7 @@ from yolo.inference.loading import open_detector
 from yolo.inference.resizing import Prepared
 from yolo.metrics.boxes import Picture
 from yolo.metrics.coco import coco_scores
+from yolo.metrics.pool import Pool
 from yolo.metrics.voc import mean_score, rank_detections
 from yolo.runs.locate import locate_from_settings
 from yolo.threads import map_ahead
@@ -90,7 +91,8 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
 
 
 def score_pictures(pictures: Sequence[Picture], classes: Sequence[str]) -> dict[str, Any]:
-    ranking, (coco, coco_per_class) = rank_detections(pictures, len(classes)), coco_scores(pictures, len(classes))
+    pool = Pool.of(pictures)
+    ranking, (coco, coco_per_class) = rank_detections(pool, len(classes)), coco_scores(pool, len(classes))
     scores = ranking.class_scores()
 
     def best_f1(label: int | None) -> dict[str, float] | None:

@@ -31,17 +31,15 @@ def areas(boxes: np.ndarray) -> np.ndarray:
 
 def pairwise_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
     """[len(boxes), len(others)]. Against a crowd among the others, it is the share of the box that lies inside."""
-    a, b = boxes[:, None].astype(np.float64), others[None].astype(np.float64)
+    return paired_iou(boxes[:, None], others[None], is_crowd)
+
+
+def paired_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | bool) -> np.ndarray:
+    """As `pairwise_iou`, for boxes [..., 4] that broadcast together."""
+    a, b = boxes.astype(np.float64, copy=False), others.astype(np.float64, copy=False)
     sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
     overlap = sides[..., 0] * sides[..., 1]
     return overlap / np.maximum(np.where(is_crowd, areas(a), areas(a) + areas(b) - overlap), 1e-30)
-
-
-def same_class_iou(picture: Picture) -> np.ndarray:
-    """[D, G], and 0 between a detection and a truth of another class."""
-    return pairwise_iou(picture.boxes, picture.true_boxes, picture.crowds) * (
-        picture.labels[:, None] == picture.true_labels
-    )
 
 
 def precision_envelope(is_hit: np.ndarray) -> np.ndarray:

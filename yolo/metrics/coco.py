@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo.metrics.boxes import Picture, areas, precision_envelope, same_class_iou
+from yolo.metrics.boxes import Picture, precision_envelope
+from yolo.metrics.pool import Pool
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
@@ -14,51 +15,43 @@ _LIMITS = (1, 10, 100)  # Detections per picture and class.
 Figures = dict[str, float]  # In pycocotools' order. One that has no truths to go by is -1.
 
 
-def _outside_ranges(boxes: np.ndarray, given_areas: np.ndarray | None = None) -> np.ndarray:
-    """bool [len(boxes), ranges]"""
-    sizes = (areas(boxes.astype(np.float64)) if given_areas is None else given_areas)[:, None]
-    return (sizes < _AREA_RANGES[:, 0]) | (sizes > _AREA_RANGES[:, 1])
+def _outside_ranges(sizes: np.ndarray) -> np.ndarray:
+    """bool [len(sizes), ranges]"""
+    return (sizes[:, None] < _AREA_RANGES[:, 0]) | (sizes[:, None] > _AREA_RANGES[:, 1])
 
 
-def _ignored_truths(picture: Picture) -> np.ndarray:
-    return _outside_ranges(picture.true_boxes, picture.true_areas) | picture.ignored[:, None]
+def _match(pool: Pool, ignored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which detections are hits, and which count at all: both bool [D, ranges, thresholds].
 
-
-def _match(picture: Picture) -> tuple[np.ndarray, ...]:
-    """Per detection: score, label, rank in its class, and is_hit and counts, both bool [ranges, thresholds]."""
-    by_class = np.argsort(picture.labels, kind="stable")
-    ranks = np.empty(len(by_class), np.int64)
-    ranks[by_class] = np.arange(len(by_class)) - np.searchsorted(picture.labels[by_class], picture.labels[by_class])
-    kept = ranks < _LIMITS[-1]
-    picture = picture._replace(boxes=picture.boxes[kept], scores=picture.scores[kept], labels=picture.labels[kept])
-
-    iou, ignored, crowds = same_class_iou(picture), _ignored_truths(picture), picture.crowds
-    is_hit = np.zeros((len(iou), len(_AREA_RANGES), len(_THRESHOLDS)), bool)
-    counts = ~_outside_ranges(picture.boxes)[:, :, None] | is_hit
+    Detections of one rank never compete, so all pictures and classes take their turn together.
+    """
+    is_hit = np.zeros((len(pool.ranks), len(_AREA_RANGES), len(_THRESHOLDS)), bool)
+    counts = ~_outside_ranges(pool.areas)[:, :, None] | is_hit
     is_free = np.ones((len(ignored), *is_hit.shape[1:]), bool)
-    ranges, thresholds = np.indices(is_hit.shape[1:])
-    for detection in np.flatnonzero((iou >= _THRESHOLDS[0]).any(axis=1)):
-        near = np.flatnonzero(iou[detection] >= _THRESHOLDS[0])[::-1]  # Reversed: the last truth wins a tie.
-        overlaps = iou[detection, near][:, None, None]
-        # Any ordinary truth beats every ignored one.
+    pair_ranks = pool.ranks[pool.near_detections]
+    for rank in np.unique(pair_ranks[pair_ranks < _LIMITS[-1]]):
+        pairs = np.flatnonzero(pair_ranks == rank)
+        detections, starts, owners = np.unique(pool.near_detections[pairs], return_index=True, return_inverse=True)
+        near, overlaps = pool.near_truths[pairs], pool.near_overlaps[pairs, None, None]
+        # Any ordinary truth beats every ignored one, and the last wins a tie.
         merits = (is_free[near] & (overlaps >= _THRESHOLDS)) * (overlaps + ~ignored[near][:, :, None])
-        found, truths = merits.any(axis=0), near[merits.argmax(axis=0)]
-        is_free[truths, ranges, thresholds] &= ~found | crowds[truths]  # A crowd takes any number.
-        is_hit[detection] = found & ~ignored[truths, ranges]
-        counts[detection] = np.where(found, is_hit[detection], counts[detection])
-    return picture.scores, picture.labels, ranks[kept], is_hit, counts
+        is_best = (merits > 0) & (merits == np.maximum.reduceat(merits, starts)[owners])
+        winners = np.maximum.reduceat(is_best * np.arange(1, len(near) + 1, dtype=np.int32)[:, None, None], starts)
+        rows, ranges, thresholds = found = np.nonzero(winners)
+        truths, cells = near[winners[found] - 1], (detections[rows], ranges, thresholds)
+        is_free[truths, ranges, thresholds] = pool.crowds[truths]  # A crowd takes any number.
+        is_hit[cells] = counts[cells] = ~ignored[truths, ranges]
+    return is_hit, counts
 
 
-def coco_scores(pictures: Sequence[Picture], classes: int) -> tuple[Figures, list[Figures]]:
+def coco_scores(pictures: Sequence[Picture] | Pool, classes: int) -> tuple[Figures, list[Figures]]:
     """The figures of all classes together, and of each."""
-    scores, labels, ranks, is_hit, counts = (
-        np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True)
-    )
-    order = np.argsort(-scores, kind="stable")
-    labels = labels[order]
-    truths = np.zeros((classes, len(_AREA_RANGES)), np.int64)
-    for picture in pictures:
-        np.add.at(truths, picture.true_labels, ~_ignored_truths(picture))
+    pool = Pool.of(pictures)
+    ranks, ignored = pool.ranks, _outside_ranges(pool.true_areas) | pool.ignored[:, None]
+    is_hit, counts = _match(pool, ignored)
+    order = pool.best_first[ranks[pool.best_first] < _LIMITS[-1]]
+    labels, truths = pool.labels[order], np.zeros((classes, len(_AREA_RANGES)), np.int64)
+    np.add.at(truths, pool.true_labels, ~ignored)
 
     precision = np.full((len(_AREA_RANGES), classes, len(_THRESHOLDS)), np.nan)
     recall = np.full((len(_LIMITS), *precision.shape), np.nan)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo.metrics.boxes import Picture, precision_envelope, same_class_iou
+from yolo.metrics.boxes import Picture, precision_envelope
+from yolo.metrics.pool import Pool
 
 
 class ClassScore(NamedTuple):
@@ -62,26 +63,21 @@ class Ranking(NamedTuple):
         return OperatingPoint(*map(float, figures))
 
 
-def _match(picture: Picture) -> tuple[np.ndarray, np.ndarray]:
-    """Which detections are hits, and which count at all. Each looks only at the truth that it overlaps most."""
-    is_hit, counts = np.zeros(len(picture.scores), bool), np.ones(len(picture.scores), bool)
-    if len(picture.true_labels):
-        iou = same_class_iou(picture)
-        matched = np.flatnonzero(iou.max(axis=1) >= 0.5)
-        # A crowd takes only what fits no single object, or the objects in front of it could not be found.
-        truths = ((iou[matched] + ~picture.crowds) * (iou[matched] >= 0.5)).argmax(axis=1)
-        is_hit[matched[np.unique(truths, return_index=True)[1]]] = True
-        counts[matched[picture.ignored[truths]]] = False
-    return is_hit, counts
-
-
-def rank_detections(pictures: Sequence[Picture], classes: int) -> Ranking:
-    is_hit, counts = (np.concatenate(parts) for parts in zip(*map(_match, pictures), strict=True))
-    scores = np.concatenate([picture.scores for picture in pictures])[counts]
-    labels = np.concatenate([picture.labels for picture in pictures])[counts]
-    true_labels = np.concatenate([picture.true_labels[~picture.ignored] for picture in pictures])
-    order = np.argsort(-scores, kind="stable")
-    return Ranking(scores[order], labels[order], is_hit[counts][order], np.bincount(true_labels, minlength=classes))
+def rank_detections(pictures: Sequence[Picture] | Pool, classes: int) -> Ranking:
+    """Each detection looks only at the truth that it overlaps most."""
+    pool = Pool.of(pictures)
+    # A crowd takes only what fits no single object, or the objects in front of it could not be found.
+    pairs = np.lexsort((-pool.near_overlaps, pool.crowds[pool.near_truths], pool.near_detections))
+    matched, firsts = np.unique(pool.near_detections[pairs], return_index=True)
+    truths = pool.near_truths[pairs[firsts]]
+    is_hit, counts = np.zeros(len(pool.scores), bool), np.ones(len(pool.scores), bool)
+    is_hit[matched[np.unique(truths, return_index=True)[1]]] = True
+    counts[matched[pool.ignored[truths]]] = False
+    order, totals = (
+        pool.best_first[counts[pool.best_first]],
+        np.bincount(pool.true_labels[~pool.ignored], minlength=classes),
+    )
+    return Ranking(pool.scores[order], pool.labels[order], is_hit[order], totals)
 
 
 def voc_scores(pictures: Sequence[Picture], classes: int) -> list[ClassScore]:

@@ -1,0 +1,78 @@
+"""Pictures scored per second, beside pycocotools. Ours also gives the VOC figures and those of each class."""
+
+import contextlib
+import io
+import time
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measure import report_row
+from yolo.inference.evaluation import score_pictures
+from yolo.metrics.boxes import Picture
+
+MUST_REACH = 5.0
+PICTURES, DETECTIONS, CLASSES = 5000, 100, 80
+
+
+def _draw_picture(random: np.random.Generator) -> Picture:
+    """Much as in COCO: about seven objects of a few classes, several near misses for each, and stray boxes."""
+
+    def boxes(count: int) -> np.ndarray:
+        corners = random.uniform(0, 500, (count, 2))
+        return np.hstack([corners, corners + np.exp(random.uniform(2, 5.5, (count, 2)))])
+
+    truths, near = boxes(random.geometric(1 / 7)), DETECTIONS // 2
+    true_labels = random.choice(random.integers(CLASSES, size=3), len(truths))
+    aims = random.integers(len(truths), size=near)
+    errors = random.normal(0, 0.15, (near, 4)).clip(-0.45, 0.45) * np.tile(truths[aims, 2:] - truths[aims, :2], 2)
+    found = np.vstack([truths[aims] + errors, boxes(DETECTIONS - near)])
+    labels = np.concatenate([true_labels[aims], random.integers(CLASSES // 4, size=DETECTIONS - near)])
+    scores = np.sort(random.random(DETECTIONS))[::-1]
+    return Picture(truths, true_labels, np.zeros(len(truths), bool), found, scores, labels)
+
+
+def _ours(pictures: Sequence[Picture]) -> dict[str, Any]:
+    started = time.perf_counter()
+    ap = score_pictures(pictures, list(map(str, range(CLASSES))))["coco"]["ap"]
+    return {"rate": len(pictures) / (time.perf_counter() - started), "ap": ap}
+
+
+def _theirs(pictures: Sequence[Picture]) -> dict[str, Any]:
+    """Building its index is not timed."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    def entries(number: int, boxes: np.ndarray, labels: np.ndarray) -> Iterator[dict[str, Any]]:
+        for (x1, y1, x2, y2), label in zip(boxes.tolist(), labels.tolist(), strict=True):
+            place = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
+            yield {"image_id": number, "category_id": label, "iscrowd": 0} | place
+
+    truths = [entry for n, each in enumerate(pictures) for entry in entries(n, each.true_boxes, each.true_labels)]
+    found = [
+        entry | {"score": score}
+        for n, each in enumerate(pictures)
+        for entry, score in zip(entries(n, each.boxes, each.labels), each.scores.tolist(), strict=True)
+    ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        reference = COCO()
+        images, categories = ([{"id": number} for number in range(count)] for count in (len(pictures), CLASSES))
+        annotations = [entry | {"id": number} for number, entry in enumerate(truths, 1)]
+        reference.dataset = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+        reference.createIndex()
+        evaluator = COCOeval(reference, reference.loadRes(found), "bbox")
+        started = time.perf_counter()
+        evaluator.evaluate()
+        evaluator.accumulate()
+        evaluator.summarize()
+    rate = len(pictures) / (time.perf_counter() - started)
+    return {"rate": rate, "ap": float(evaluator.stats[0]), "name": f"pycocotools {version('pycocotools')}"}
+
+
+def rows(repeats: int) -> Iterator[dict[str, Any]]:
+    random = np.random.default_rng(0)
+    pictures = [_draw_picture(random) for _ in range(PICTURES)]
+    runs = [(_ours(pictures), _theirs(pictures)) for _ in range(repeats)]
+    yield report_row("metrics", MUST_REACH, runs) | {"coco_ap": [side["ap"] for side in runs[0]]}

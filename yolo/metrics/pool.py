@@ -1,0 +1,66 @@
+"""All pictures' truths and detections in one table each, and the pairs of them that could match."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo.metrics.boxes import Picture, areas, paired_iou
+
+MIN_IOU = 0.5
+PAIRS_AT_ONCE = 1 << 16
+
+
+class Pool(NamedTuple):
+    true_labels: np.ndarray  # [G]
+    true_areas: np.ndarray
+    ignored: np.ndarray
+    crowds: np.ndarray
+    scores: np.ndarray  # [D], picture by picture.
+    labels: np.ndarray
+    areas: np.ndarray
+    ranks: np.ndarray  # In its picture and class, from 0.
+    best_first: np.ndarray  # The order of all D.
+    near_detections: np.ndarray  # [P]: the pairs of one picture and class that reach MIN_IOU, in rising order.
+    near_truths: np.ndarray
+    near_overlaps: np.ndarray
+
+    @classmethod
+    def of(cls, pictures: "Sequence[Picture] | Pool") -> "Pool":
+        if isinstance(pictures, Pool):
+            return pictures
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(picture, name) for picture in pictures])
+
+        def groups(labels: np.ndarray, name: str) -> np.ndarray:
+            numbers = np.repeat(np.arange(len(pictures)), [len(getattr(picture, name)) for picture in pictures])
+            return numbers << 32 | labels
+
+        true_labels, labels = (joined(name).astype(np.int64) for name in ("true_labels", "labels"))
+        boxes, scores, crowds = joined("boxes").astype(np.float64), joined("scores"), joined("crowds")
+        true_areas = [
+            areas(x.true_boxes.astype(np.float64)) if x.true_areas is None else x.true_areas for x in pictures
+        ]
+        own_groups = groups(labels, "labels")
+        near = _near_pairs(boxes, own_groups, joined("true_boxes"), groups(true_labels, "true_labels"), crowds)
+        by_group, ranks = np.argsort(own_groups, kind="stable"), np.empty(len(labels), np.int64)
+        ranks[by_group] = np.arange(len(labels)) - np.searchsorted(own_groups[by_group], own_groups[by_group])
+        truths = true_labels, np.concatenate(true_areas), joined("difficult") | crowds, crowds
+        return cls(*truths, scores, labels, areas(boxes), ranks, np.argsort(-scores, kind="stable"), *near)
+
+
+def _near_pairs(
+    boxes: np.ndarray, groups: np.ndarray, truths: np.ndarray, true_groups: np.ndarray, crowds: np.ndarray
+) -> list[np.ndarray]:
+    by_group = np.argsort(true_groups, kind="stable")
+    firsts, ends = (np.searchsorted(true_groups[by_group], groups, side) for side in ("left", "right"))
+    counts, found = ends - firsts, []
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts) // PAIRS_AT_ONCE)) + 1
+    for part in np.split(np.arange(len(boxes)), cuts):
+        detections = np.repeat(part, counts[part])
+        starts = np.repeat(firsts[part] + counts[part] - np.cumsum(counts[part]), counts[part])
+        others = by_group[starts + np.arange(len(detections))]
+        overlaps = paired_iou(boxes[detections], truths[others], crowds[others])
+        found.append([column[overlaps >= MIN_IOU] for column in (detections, others, overlaps)])
+    return [np.concatenate(columns) for columns in zip(*found, strict=True)]
