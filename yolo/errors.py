@@ -23,3 +23,8 @@ def raise_all(faults: Sequence[str]) -> None:
         raise YoloError("\n  ".join([f"{len(faults):,} faults:", *lines]))
     if faults:
         raise YoloError(faults[0])
+
+
+def one_line(error: object) -> str:
+    """Another library's complaint, fit to quote in ours."""
+    return " ".join(str(error).split())

@@ -44,6 +44,6 @@ def require_extra(extra: Extra, subject: object) -> None:
         raise YoloError(f"{subject}: this needs yolotf[{extra}]. Install it with: {install_command(extra)}")
 
 
-def has_opencv_readers() -> bool:
-    """OpenCV 5 reads ONNX, but no longer Darknet, Caffe or TensorFlow files."""
-    return has_extra("opencv") and _opencv_version() < (5,)
+def opencv_reads(suffix: str) -> bool:
+    """OpenCV 5 reads ONNX, but no longer Darknet, Caffe or TensorFlow."""
+    return has_extra("opencv") and (suffix.lower() == ".onnx" or _opencv_version() < (5,))

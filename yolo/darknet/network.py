@@ -174,11 +174,17 @@ def read_body(path: Location) -> Network:
     return build(net, sections)
 
 
-def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
+def complete_sections(path: Location, sections: list[Section]) -> list[Section]:
+    """They begin with [net], which a short cfg only implies."""
     if short_cfg.is_short(sections):
         sections = short_cfg.complete(sections)
     if not sections or sections[0].name != "net":
         raise YoloError(f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one.")
+    return sections
+
+
+def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
+    sections = complete_sections(path, sections)
     for section in sections[1:]:
         check_section_name(section)
     _check_keys(sections[0], NET_KEYS, {})
@@ -199,11 +205,15 @@ def check_section_name(section: Section) -> None:
         raise section.error(f"this section is not supported.{advice}")
 
 
+def require_harmless(section: Section, key: str, harmless: str) -> None:
+    if section.values[key] != harmless:
+        raise section.error("this key is not supported. Use a cfg without it.", key)
+
+
 def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) -> None:
-    for key, value in section.values.items():
+    for key in section.values:
         if key in unsupported:
-            if value != unsupported[key]:
-                raise section.error("this key is not supported. Use a cfg without it.", key)
+            require_harmless(section, key, unsupported[key])
         elif key not in known.split():
             advice = did_you_mean(key, known.split())
             logger.warning(f"{section.where(key)}: [{section.name}] has no key {key}, so it is ignored.{advice}")

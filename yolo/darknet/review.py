@@ -4,10 +4,19 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from yolo.darknet import short_cfg, training_keys
+from yolo.darknet import training_keys
 from yolo.darknet.cfg import Section, read_cfg
 from yolo.darknet.layers import ACTIVATIONS
-from yolo.darknet.network import LAYER_TYPES, NET_KEYS, TRAINING_KEYS, build, check_section_name, head_faults
+from yolo.darknet.network import (
+    LAYER_TYPES,
+    NET_KEYS,
+    TRAINING_KEYS,
+    build,
+    check_section_name,
+    complete_sections,
+    head_faults,
+    require_harmless,
+)
 from yolo.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
 from yolo.storage import Location
 
@@ -41,10 +50,10 @@ def review_cfg(path: Location) -> tuple[list[str], list[str]]:
         return True
 
     sections = read_cfg(path, faults)
-    if short_cfg.is_short(sections):
-        sections = short_cfg.complete(sections)
-    if not sections or sections[0].name != "net":
-        return [*faults, f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one."], []
+    try:
+        sections = complete_sections(path, sections)
+    except YoloError as error:
+        return [*faults, str(error)], []
     has_shapes, mended = not faults, []
     for number, section in enumerate(sections):
         if len(faults) > MAX_LISTED:
@@ -59,10 +68,9 @@ def review_cfg(path: Location) -> tuple[list[str], list[str]]:
             for key in _REQUIRED.get(section.name, ())
             if key not in section.values and not passes(section.numbers, key)
         ]
-        for key, value in section.values.items():
+        for key in section.values:
             if kind and key in kind.UNSUPPORTED:
-                if value != kind.UNSUPPORTED[key]:
-                    faults.append(str(section.error("this key is not supported. Use a cfg without it.", key)))
+                passes(require_harmless, section, key, kind.UNSUPPORTED[key])
             elif key not in known:
                 advice = did_you_mean(key, known, MISSPELT)
                 (faults if advice else ignored).append(

@@ -17,7 +17,7 @@ from yolo.export import samples
 from yolo.export.comparison import probe_pictures
 from yolo.export.job import Job
 from yolo.export.proof import Prover, naming_layers
-from yolo.extras import Extra, has_opencv_readers, install_command, require_extra
+from yolo.extras import Extra, install_command, opencv_reads, require_extra
 from yolo.files import staged_output, write_json
 from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
 from yolo.runs.locate import DarknetModel, locate_from_settings
@@ -96,7 +96,7 @@ def _choose_formats(settings: FreezeSettings) -> list[Format]:
     for name in formats:
         if extra := WRITERS[name].extra:
             require_extra(extra, f"--formats={name}")
-    if "opencv" in formats and not has_opencv_readers():
+    if "opencv" in formats and not opencv_reads(".pb"):
         raise YoloError(f"--formats=opencv: OpenCV 5 cannot read it. Use onnx, or: {install_command('opencv')}")
     return formats
 

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from yolo.config.settings import AddNmsSettings
-from yolo.errors import YoloError
+from yolo.errors import YoloError, one_line
 from yolo.export.comparison import nms_difference, probe_pictures, trial_suppression
 from yolo.export.onnx_nms import MIN_OPSET, describe, end_in_nms
 from yolo.files import require_file, write_bytes
@@ -48,7 +48,7 @@ def add_nms(settings: AddNmsSettings) -> None:
         probe = _probe(session.input.shape, metadata)
         outputs = session(probe)
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
-        reason = " ".join(str(error).split())[:300]
+        reason = one_line(error)[:300]
         raise YoloError(f"{source}: this does not run on one input of pictures ({reason}). Export it again.") from None
     candidates = [value for value in model.graph.output if np.ndim(outputs[value.name]) == 3]
     if len(candidates) != 1:
@@ -98,7 +98,7 @@ def _load(settings: AddNmsSettings) -> onnx.ModelProto:
         if opset < MIN_OPSET:
             model = onnx.version_converter.convert_version(model, MIN_OPSET)
     except (DecodeError, ValueError, RuntimeError, onnx.checker.ValidationError) as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)[:200]
         raise YoloError(
             f"{path}: this is not a whole ONNX file ({reason}). Export it again, at opset 12 or later."
         ) from None

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from yolo.config.settings import EngineName
-from yolo.errors import YoloError
+from yolo.errors import YoloError, one_line
 from yolo.export.comparison import nms_difference, raw_difference, trial_suppression
 from yolo.export.job import File
-from yolo.extras import has_extra, has_opencv_readers
+from yolo.extras import opencv_reads
 from yolo.inference.detector import Detector
 from yolo.inference.engine import Outputs
 from yolo.inference.loading import load_detector
@@ -32,7 +32,7 @@ class _LoadError(Exception):
 
 def _blame(model: DarknetModel, subject: str, error: Exception) -> str:
     """Every op is named after its layer, so a converter's or a runtime's complaint can be traced to the cfg."""
-    reason = " ".join(str(error).split())
+    reason = one_line(error)
     if match := re.search(r"\blayer_(\d+)[/_]", reason):
         section = model.network.layers[int(match[1])].section
         return str(section.error(f"{subject} cannot express layer {match[1]} ({reason[:300]})."))
@@ -63,7 +63,7 @@ class Prover:
         path, info = folder / file.name, self._model.info.model_copy(update={"suppression": file.suppression})
         file.write(path, info)
         checked = {engine: self._check(file, path, info, engine) for engine in file.engines[:1]}
-        for engine in file.engines[1:] if _has_opencv_for(path) else ():
+        for engine in file.engines[1:] if opencv_reads(path.suffix) else ():
             try:
                 checked[engine] = self._check(file, path, info, engine)
             except _LoadError as error:  # The file is still right wherever it loads.
@@ -104,7 +104,3 @@ class Prover:
             advice = "Use --precision=float32." if file.precision != "float32" else "Leave it out of --formats."
             raise YoloError(f"{self._model.path}: as {file.name} {fault} in {engine}. Nothing was exported. {advice}")
         return difference
-
-
-def _has_opencv_for(path: Path) -> bool:
-    return has_extra("opencv") if path.suffix == ".onnx" else has_opencv_readers()

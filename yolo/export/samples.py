@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from yolo.config.flags import read_arguments
-from yolo.config.settings import EvaluateSettings, FreezeSettings, TrainSettings
+from yolo.config.settings import FreezeSettings, TrainSettings
 from yolo.console import progress, table
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
@@ -91,9 +91,7 @@ def compare_scores(model: Detector, reduced: Detector, split: Split, limit: floa
 
 
 def _class_scores(detector: Detector, split: Split) -> dict[str, float]:
-    defaults = EvaluateSettings.model_fields
-    thresholds = defaults["score_threshold"].default, defaults["iou_threshold"].default
     prepared = progress(prepare_split(detector, split), split.images, "scoring")
-    pictures = detect_split(detector, prepared, map_labels(detector.names, split), *thresholds)
+    pictures = detect_split(detector, prepared, map_labels(detector.names, split))
     scores = zip(split.classes, voc_scores(pictures, len(split.classes)), strict=True)
     return {name: score.ap50 for name, score in scores if score.ap50 is not None}

@@ -45,8 +45,8 @@ def detect_split(
     detector: Detector,
     prepared: Iterable[tuple[Record, Prepared]],
     label_map: np.ndarray,
-    score_threshold: float,
-    iou_threshold: float,
+    score_threshold: float = EvaluateSettings.model_fields["score_threshold"].default,
+    iou_threshold: float = EvaluateSettings.model_fields["iou_threshold"].default,
 ) -> list[Picture]:
     """Truths beside detections. `label_map` gives the records' label for each of the model's, or -1."""
     pictures = []

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from yolo.config.settings import BlobSettings, DetectorSettings, EngineName
-from yolo.errors import YoloError
-from yolo.extras import has_extra, has_opencv_readers, install_command, require_extra
+from yolo.errors import YoloError, one_line
+from yolo.extras import has_extra, install_command, opencv_reads, require_extra
 from yolo.inference.detector import Detector
 from yolo.inference.engine import Engine
 from yolo.runs.export_info import ModelInfo
@@ -111,13 +111,13 @@ def _open_export(model: ExportedModel) -> Engine:
 
         return (SavedModelEngine if path.is_dir() else FrozenGraphEngine)(path, model.info.size_wh)
     except Exception as error:  # The runtimes' errors have no narrower base.
-        reason = " ".join(str(error).split())[:300]
+        reason = one_line(error)[:300]
         raise YoloError(f"{path}: this is damaged, or was not made by yolotf ({reason}). Freeze it again.") from None
 
 
 def _in_opencv(model: Model, blob: BlobSettings, profile: bool) -> Detector:
     require_extra("opencv", model.path)
-    if model.path.suffix.lower() != ".onnx" and not has_opencv_readers():
+    if not opencv_reads(model.path.suffix):
         raise YoloError(f"{model.path}: OpenCV 5 has no reader for this. Install OpenCV 4: {install_command('opencv')}")
     from yolo.inference import opencv_engine
 

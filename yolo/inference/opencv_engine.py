@@ -15,7 +15,7 @@ from yolo.console import table
 from yolo.darknet.heads import Region
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays, write_weights
-from yolo.errors import YoloError
+from yolo.errors import YoloError, one_line
 from yolo.inference.engine import MAX_COPIES, Engine, Outputs, Runner, fractions
 from yolo.runs.export_info import Suppression
 from yolo.runs.foreign import ForeignModel
@@ -79,7 +79,7 @@ class OpenCvEngine(Engine):
         return partial(self._run, net, net.getUnconnectedOutLayersNames())
 
     def _error(self, error: Any) -> YoloError:
-        reason = " ".join((error.err or str(error)).replace(">", " ").split())[:300]
+        reason = one_line((error.err or str(error)).replace(">", " "))[:300]
         return YoloError(
             f"{self._path}: OpenCV {cv2.__version__} cannot run this ({reason}). Check its files and size."
         )

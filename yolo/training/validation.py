@@ -6,7 +6,6 @@ from itertools import chain, takewhile
 
 import numpy as np
 
-from yolo.config.settings import EvaluateSettings
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.datasets.records import Split
@@ -47,14 +46,12 @@ class Validator:
 
     def detect(self, should_stop: Callable[[], bool] = bool) -> list[Picture] | None:
         """All hosts' pictures in the split's order, or None if one of them was told to stop."""
-        defaults = EvaluateSettings.model_fields
-        thresholds = defaults["score_threshold"].default, defaults["iou_threshold"].default
         label_map = np.array([self._labels.get(name, -1) for name in self._names])
 
         def detect_part(number: int) -> list[Picture]:
             detector, numbers, cached = self._parts[number]
             prepared = takewhile(lambda _: not should_stop(), cached or prepare_split(detector, self.split, numbers))
-            return detect_split(detector, prepared, label_map, *thresholds)
+            return detect_split(detector, prepared, label_map)
 
         with ThreadPoolExecutor(len(self._parts)) as pool:
             own = list(chain.from_iterable(pool.map(detect_part, range(len(self._parts)))))
