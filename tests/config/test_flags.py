@@ -49,6 +49,7 @@ def test_shipped_flagfiles_are_found_from_anywhere(path, tmp_path, monkeypatch):
         ([*REQUIRED, "--image_size=big"], "--image_size=big: write it as WIDTHxHEIGHT"),
         ([*REQUIRED, "--augment.hue=nan"], "--augment.hue=nan"),
         ([*REQUIRED, "--model=s3://bucket/net.cfg"], "local file or folder"),
+        ([*REQUIRED, "--plugins="], "--plugins=: give the path"),
         ([*REQUIRED, "stray"], "unexpected argument 'stray'"),
         (["--flagfile=absent.flags"], "absent.flags: no such .flags file"),
     ],

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -158,7 +159,8 @@ def parse_flags(cls: type[S], arguments: Sequence[str], runs_plugins: bool = Tru
 
 def checked(cls: type[S], written: Written, runs_plugins: bool = True) -> S:
     if runs_plugins and "plugins" in cls.model_fields and isinstance(names := written.tree.get("plugins"), list):
-        load_plugins(split_names(names))
+        with suppress(ValueError):  # A name that is no path is reported below, with the other faults.
+            load_plugins(split_names(names))
     settings, resolver = check(cls, written)
     raise_all(resolver.faults)
     return settings
