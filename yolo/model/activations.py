@@ -1,8 +1,6 @@
 """Darknet's element-wise activations, with its constants."""
 
-from collections.abc import Callable
-
-from yolo.model.ops import Ops, Tensor
+from yolo.model.ops import Activation, Ops, Tensor
 
 
 def _with_outer_slope(ops: Ops, x: Tensor, low: float, high: float, inner: float, outer: float) -> Tensor:
@@ -20,7 +18,7 @@ def _selu(ops: Ops, x: Tensor) -> Tensor:
     return (positive + ops.apply("elu", x - positive) * 1.6732) * 1.0507
 
 
-ACTIVATIONS: dict[str, Callable[[Ops, Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Activation] = {
     "linear": lambda ops, x: x,
     "leaky": lambda ops, x: ops.leaky_relu(x, 0.1),
     "revleaky": lambda ops, x: ops.leaky_relu(x, 0.1),

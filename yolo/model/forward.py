@@ -38,22 +38,26 @@ def forward(network: Network, parameters: Parameters, images: Tensor, ops: Ops) 
     for layer in network.layers:
         with ops.scope(layer.name):
             is_precise = layer.index in logits or isinstance(layer, Head)
-            output = _apply(layer, [ops.receive(outputs[index], is_precise) for index in layer.inputs], parameters, ops)
-            if isinstance(layer, Activated) and layer.index not in logits:
-                output = ACTIVATIONS[layer.activation](ops, output)
+            inputs = [ops.receive(outputs[index], is_precise) for index in layer.inputs]
+            name = layer.activation if isinstance(layer, Activated) and layer.index not in logits else "linear"
+            output, activation = _apply(layer, inputs, parameters, ops), ACTIVATIONS[name]
+            if isinstance(layer, Convolution | Connected | BatchNorm):
+                owner = layer.owner if isinstance(layer, Convolution) else layer.name
+                output = ops.normalise(output, owner, parameters, activation)
+            else:
+                output = activation(ops, output)
             outputs[layer.index] = ops.emit(layer, output)
     return [outputs[head.index] for head in network.heads]
 
 
 def _apply(layer: Layer, inputs: list[Tensor], parameters: Parameters, ops: Ops) -> Tensor:
+    """A layer, up to its batch norm and activation."""
     x = inputs[0]
     match layer:
         case Convolution():
-            return ops.normalise(ops.convolve(layer, x, parameters[f"{layer.owner}/kernel"]), layer.owner, parameters)
+            return ops.convolve(layer, x, parameters[f"{layer.owner}/kernel"])
         case Connected():
-            return ops.normalise(ops.connect(x, parameters[f"{layer.name}/matrix"]), layer.name, parameters)
-        case BatchNorm():
-            return ops.normalise(x, layer.name, parameters)
+            return ops.connect(x, parameters[f"{layer.name}/matrix"])
         case Local():
             return ops.local(layer, x, parameters[f"{layer.name}/kernels"], parameters[f"{layer.name}/bias"])
         case AveragePool():
@@ -83,7 +87,7 @@ def _apply(layer: Layer, inputs: list[Tensor], parameters: Parameters, ops: Ops)
             return ops.upsample(layer, x)
         case Dropout():
             return ops.dropout(layer, x)
-        case Head():
+        case Head() | BatchNorm():
             return x
     raise NotImplementedError(type(layer).__name__)
 

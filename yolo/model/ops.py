@@ -5,7 +5,7 @@ each other and with numbers. Only a number that comes second may be subtracted o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from yolo.darknet.network import Network
 Tensor = Any
 Parameters = Mapping[str, Any]  # Arrays, tensors or variables, keyed as in Network.array_shapes.
 Function = Literal["relu", "relu6", "sigmoid", "tanh", "exp", "elu", "floor", "softplus", "softmax"]
+Activation = Callable[["Ops", Tensor], Tensor]
 
 
 class Ops(ABC):
@@ -108,10 +109,10 @@ class Ops(ABC):
         """A layer's output."""
         return x
 
-    def normalise(self, x: Tensor, owner: str, parameters: Parameters) -> Tensor:
-        """What remains of a layer's batch norm and bias once they are folded."""
+    def normalise(self, x: Tensor, owner: str, parameters: Parameters, activation: Activation) -> Tensor:
+        """What remains of a layer's batch norm and bias once they are folded, and then its activation."""
         gain, bias = parameters.get(f"{owner}/gain"), parameters[f"{owner}/bias"]
-        return self.add_bias(x, bias) if gain is None else self.affine(x, gain, bias)
+        return activation(self, self.add_bias(x, bias) if gain is None else self.affine(x, gain, bias))
 
     def dropout(self, layer: Dropout, x: Tensor) -> Tensor:
         return x

@@ -6,9 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from yolo.darknet.layer import Layer
-from yolo.darknet.layers import BATCH_NORM_EPSILON, Connected, Dropout, Upsample
+from yolo.darknet.layers import BATCH_NORM_EPSILON, Connected, Convolution, Dropout, Upsample
 from yolo.darknet.network import Network
-from yolo.model.ops import Parameters, Tensor
+from yolo.model import fused_norm, winograd
+from yolo.model.ops import Activation, Parameters, Tensor
 from yolo.model.tensorflow_ops import TensorFlowOps
 from yolo.pipeline import seeds
 
@@ -21,6 +22,7 @@ class Training(TensorFlowOps):
     xla: bool = False
     dtype: tf.DType = tf.float32  # Of the hidden layers' outputs. Weights, statistics and logits are float32.
     synced_pictures: int = 0  # If given, batch norm is over all replicas, which have this many pictures together.
+    on_gpu: bool = False
     max_connected_gradient: tf.Tensor | None = None  # Darknet clips what arrives at a connected layer's output.
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
 
@@ -36,16 +38,35 @@ class Training(TensorFlowOps):
             return _clip_gradient(x, self.max_connected_gradient)
         return x
 
-    def normalise(self, x: Tensor, owner: str, parameters: Parameters) -> Tensor:
+    @property
+    def _runs_op_by_op_on_cpu(self) -> bool:
+        return not (self.on_gpu or self.xla)
+
+    def convolve(self, layer: Convolution, x: Tensor, kernel: Any) -> Tensor:
+        if self._runs_op_by_op_on_cpu and winograd.is_faster(layer, x):
+            return winograd.convolve(x, self.weight(kernel, x))
+        return super().convolve(layer, x, kernel)
+
+    def slice(self, x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
+        if step > 1:
+            return super().slice(x, axis, start, stop, step)
+        # A split's gradient is several times faster than a strided slice's.
+        return tf.split(x, [start, stop - start, -1], axis)[1]
+
+    def normalise(self, x: Tensor, owner: str, parameters: Parameters, activation: Activation) -> Tensor:
         bias, scale = parameters[f"{owner}/bias"], parameters.get(f"{owner}/scale")
         if scale is None:
-            return super().normalise(x, owner, parameters)
+            return super().normalise(x, owner, parameters, activation)
         if self.synced_pictures:
             x, mean, variance = _normalise_over_replicas(x, scale, bias, self.synced_pictures)
+            x = activation(self, x)
+        elif self._runs_op_by_op_on_cpu and fused_norm.is_faster(x):
+            x, mean, variance = fused_norm.normalise(x, self.weight(scale, x), self.weight(bias, x), activation)
         else:
             x, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
                 x=x, scale=scale, offset=bias, mean=[], variance=[], epsilon=BATCH_NORM_EPSILON
             )
+            x = activation(self, x)
         self.statistics |= {f"{owner}/mean": mean, f"{owner}/variance": variance}
         return x
 

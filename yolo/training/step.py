@@ -108,7 +108,8 @@ class Learner:
         seed: tf.Tensor,
     ) -> Shares:
         plan, devices = self._plan, self._devices
-        training = Training(seed, devices.xla, devices.dtype, devices.sync_batch_norm * plan.batch_size // parts)
+        synced_pictures = devices.sync_batch_norm * plan.batch_size // parts
+        training = Training(seed, devices.xla, devices.dtype, synced_pictures, devices.on_gpu)
         if limit := plan.recipe.max_connected_delta:
             training.max_connected_gradient = limit / plan.batch_size * (1.0 if scale is None else scale)
         # Frozen layers run as in inference, on their stored statistics.
