@@ -129,12 +129,15 @@ class Muon(Optimizer):
 
 
 def orthogonalise(matrix: Any) -> Any:
-    """Takes the singular values near 1 by Newton-Schulz steps, with the coefficients of Keller Jordan's Muon."""
+    """Takes the singular values near 1 by Newton-Schulz steps, with the coefficients of Keller Jordan's Muon.
+
+    The steps work on the Gram matrix, which is several times smaller than a kernel, and their product is applied once.
+    """
     is_tall = matrix.shape[0] >= matrix.shape[1]
     identity = tf.eye(min(matrix.shape))
     matrix *= tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-20)
+    gram, product = tf.matmul(matrix, matrix, transpose_a=is_tall, transpose_b=not is_tall), None
     for _ in range(5):
-        gram = tf.matmul(matrix, matrix, transpose_a=is_tall, transpose_b=not is_tall)
         factor = 3.4445 * identity + tf.matmul(gram, 2.0315 * gram - 4.7750 * identity)
-        matrix = tf.matmul(matrix, factor) if is_tall else tf.matmul(factor, matrix)
-    return matrix
+        gram, product = factor @ gram @ factor, factor if product is None else product @ factor
+    return matrix @ product if is_tall else product @ matrix

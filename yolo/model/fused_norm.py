@@ -12,7 +12,7 @@ from yolo.darknet.layers import BATCH_NORM_EPSILON
 from yolo.model.ops import Activation
 from yolo.model.tensorflow_ops import TENSORFLOW
 
-LEAST_FLOATS = 200_000  # Each shape takes a fifth of a second to compile, which smaller maps never win back.
+LEAST_FLOATS = 400_000  # Each shape takes a fifth of a second to compile, which smaller maps never win back.
 
 
 def is_faster(x: tf.Tensor) -> bool:

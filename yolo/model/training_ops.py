@@ -8,7 +8,7 @@ import tensorflow as tf
 from yolo.darknet.layer import Layer
 from yolo.darknet.layers import BATCH_NORM_EPSILON, Connected, Convolution, Dropout, Upsample
 from yolo.darknet.network import Network
-from yolo.model import fused_norm, winograd
+from yolo.model import fused_norm, patches, winograd
 from yolo.model.ops import Activation, Parameters, Tensor
 from yolo.model.tensorflow_ops import TensorFlowOps
 from yolo.pipeline import seeds
@@ -46,6 +46,11 @@ class Training(TensorFlowOps):
         if self._runs_op_by_op_on_cpu and winograd.is_faster(layer, x):
             return winograd.convolve(x, self.weight(kernel, x))
         return super().convolve(layer, x, kernel)
+
+    def slide(self, layer: Convolution, x: Tensor, kernel: Any, mode: str) -> Tensor:
+        if self._runs_op_by_op_on_cpu and patches.is_faster(layer, x, mode):
+            return patches.convolve(x, self.weight(kernel, x), layer.stride)
+        return super().slide(layer, x, kernel, mode)
 
     def slice(self, x: Tensor, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
         if step > 1:
