@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from yolo import detect, evaluate, freeze, make_tfrecords, train
 from yolo.config.command import run_command
-from yolo.config.settings import DemoSettings
+from yolo.config.settings import SCRATCH_NETWORK, DemoSettings
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
 from yolo.files import read_json, write_text
@@ -32,7 +32,7 @@ def run_demo(settings: DemoSettings) -> None:
     scores = folder / "scores.json"
     commands = [
         (make_tfrecords, [f"--data_dir={data}", f"--output_dir={records}"]),
-        (train, [f"--data={records}", f"--run_dir={run}", f"--steps={STEPS}"]),
+        (train, [f"--data={records}", f"--run_dir={run}", f"--model={SCRATCH_NETWORK}", f"--steps={STEPS}"]),
         (freeze, [f"--model={run}", f"--output_dir={export}"]),
         (detect, [f"--model={frozen}", f"--source={unseen}", f"--output_dir={results}"]),
         (evaluate, [f"--model={frozen}", f"--data={records}", "--split=test", f"--output={scores}"]),

@@ -30,7 +30,7 @@ from yolo.config.values import (
     Weights,
 )
 
-DEFAULT_NETWORK = "yolotf-nano.cfg"
+SCRATCH_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
 MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "ModernLoss"}
 SHORT_NAMES = {"lr": "learning_rate"}
@@ -122,8 +122,8 @@ class TrainSettings(Settings):
     """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc. It may be on gs://."""
     run_dir: AnyPath
     """Where checkpoints, weights, metrics and the report go. It may be on gs://."""
-    model: LocalPath = Path(DEFAULT_NETWORK)
-    """A Darknet .cfg: a path, or the name of a shipped one."""
+    model: LocalPath | None = None
+    """A Darknet .cfg, or a shipped one's name. Default: from the data, mostly with downloaded ImageNet weights."""
     weights: Weights | None = None
     """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
     weights_labels: LocalPath | None = None

@@ -16,6 +16,9 @@ from yolo.darknet.weights import Arrays, require_possible
 from yolo.errors import YoloError
 from yolo.files import require_file
 
+logger = logging.getLogger(__name__)
+
+BACKBONE = f"{HUB_PREFIX}timm/mobilenetv4_conv_small.e2400_r224_in1k"
 # What the backbone expects to have been taken from, and divided into, RGB in 0..1.
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
@@ -39,9 +42,10 @@ def fetch(weights: Path | str) -> Path:
     try:
         # The cached copy comes first, so that a run resumes from the same bytes, also offline.
         cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, "model.safetensors")
-        )
+        if isinstance(cached, str):
+            return Path(cached)
+        logger.info(f"Downloading {weights} from the Hugging Face Hub, once.")
+        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
     except Exception as error:  # Its failures come from several libraries, with no common class.
         raise YoloError(
             f"{weights}: its model.safetensors could not be downloaded ({type(error).__name__}). "
@@ -64,9 +68,7 @@ def read_backbone(path: Path, network: Network) -> Arrays:
     ]
     needed = {f"{norm}.{key}" for _, norm in names for key in _STATISTICS.values()} | {"conv_stem.weight"}
     if len(names) == 1 or not needed <= tensors.keys():
-        raise YoloError(
-            f"{path}: this is not a MobileNetV4 from timm. Use timm/mobilenetv4_conv_small.e2400_r224_in1k."
-        )
+        raise YoloError(f"{path}: this is not a MobileNetV4 from timm. Use {BACKBONE}.")
 
     arrays: Arrays = {}
     convolutions = (layer for layer in network.layers if isinstance(layer, Convolution))

@@ -14,7 +14,6 @@ Colour = tuple[int, int, int]
 Sprite = Callable[[np.random.Generator, int], Image.Image]  # Draws one RGBA object in a square of the given side.
 
 SIZES_WH = ((320, 240), (320, 240), (360, 240), (256, 256), (240, 300))
-MAX_OBJECTS = 6
 MAX_COVERED_SHARE = 0.3  # Of either box, where two overlap.
 _SMOOTHING = 2  # Objects are drawn this many times too large, then reduced.
 
@@ -47,7 +46,12 @@ SHAPES = {
 
 
 def draw_voc_folder(
-    folder: Path, split_sizes: Mapping[str, int], sprites: Mapping[str, Sprite] = SHAPES, seed: int = 0
+    folder: Path,
+    split_sizes: Mapping[str, int],
+    sprites: Mapping[str, Sprite] = SHAPES,
+    seed: int = 0,
+    sides: tuple[int, int] = (30, 130),
+    max_objects: int = 6,
 ) -> None:
     """Writes JPEGImages/SPLIT, Annotations and ImageSets/Main. The same arguments draw the same pictures."""
     images, annotations, lists = folder / "JPEGImages", folder / "Annotations", folder / "ImageSets" / "Main"
@@ -58,7 +62,7 @@ def draw_voc_folder(
         names = [f"{split}_{number:04d}" for number in range(count)]
         (lists / f"{split}.txt").write_text("".join(f"{name}\n" for name in names))
         for name in names:
-            image, objects = _draw_scene(random, sprites)
+            image, objects = _draw_scene(random, sprites, sides, max_objects)
             image.save(images / split / f"{name}.jpg", quality=int(random.integers(75, 96)))
             (annotations / f"{name}.xml").write_bytes(_voc_xml(f"{name}.jpg", image.size, objects))
 
@@ -77,13 +81,15 @@ def _draw_background(random: np.random.Generator) -> Image.Image:
 
 
 def _draw_scene(
-    random: np.random.Generator, sprites: Mapping[str, Sprite]
+    random: np.random.Generator, sprites: Mapping[str, Sprite], sides: tuple[int, int], max_objects: int
 ) -> tuple[Image.Image, list[tuple[str, np.ndarray]]]:
     """A picture, and each object's name and box edges. About one picture in twenty is empty."""
     image, objects = _draw_background(random), list[tuple[str, np.ndarray]]()
-    count = 0 if random.random() < 0.05 else random.integers(1, MAX_OBJECTS + 1)
+    count = 0 if random.random() < 0.05 else random.integers(1, max_objects + 1)
     # Large objects go first, so that none hides a small one.
-    for side in sorted(np.exp(random.uniform(math.log(30), math.log(130), count)).astype(int).tolist(), reverse=True):
+    for side in sorted(
+        np.exp(random.uniform(math.log(sides[0]), math.log(sides[1]), count)).astype(int).tolist(), reverse=True
+    ):
         name = list(sprites)[random.integers(len(sprites))]
         sprite = sprites[name](random, side * _SMOOTHING).reduce(_SMOOTHING)
         sprite = sprite.crop(sprite.getbbox())

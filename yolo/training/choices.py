@@ -15,15 +15,23 @@ SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure 
 SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
 SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
 SHORTEST_RUN_IMAGES = (12_000, 20_000)  # ...within this range.
+BACKBONE_RUN_SHARE = 1 / 3  # ImageNet's backbone needs fewer, and each costs three times as much.
+IMAGES_PER_CLASS, MAX_COUNTED_CLASSES = 500, 80
 EPOCHS = 40
+SMALL_EXTENT = 0.1  # At ImageNet's size, such an object is under one cell of the backbone's last layers.
+FEW_IMAGES = 2000
 FINE_TUNING_RATE_SHARE = 0.3
+
+
+def prefers_backbone(survey: Survey, images: int) -> bool:
+    """ImageNet helps, except on a small set of small objects: there, the time is better spent on pixels."""
+    are_small = [extent < SMALL_EXTENT for extent in survey.per_class(survey.extents, 0.5).values()]
+    return images >= FEW_IMAGES or sum(are_small) < len(are_small) / 4
 
 
 def choose_input_size(survey: Survey) -> ImageSize:
     """The pictures' usual shape, just large enough for the small objects of most classes."""
-    extents = survey.extents
-    per_class = [np.quantile(extents[survey.labels == label], 0.1) for label in np.unique(survey.labels)]
-    small = np.quantile(per_class, 0.1, method="lower")
+    small = np.quantile(list(survey.per_class(survey.extents, 0.1).values()), 0.1, method="lower")
     source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
     # Enlarging shows nothing new, so small pictures grow only for the sake of small objects.
     side = np.clip(SMALL_OBJECT_PIXELS / small, min(SIDE_RANGE[0], max(source_side, 96)), SIDE_RANGE[1])
@@ -33,12 +41,13 @@ def choose_input_size(survey: Survey) -> ImageSize:
 
 def choose_batch_size(images: int) -> int:
     """Small sets need many steps more than they need smooth ones."""
-    return 8 if images < 2000 else 16 if images < 10_000 else 32
+    return 8 if images < FEW_IMAGES else 16 if images < 10_000 else 32
 
 
-def choose_images_seen(images: int, size: ImageSize) -> int:
+def choose_images_seen(images: int, size: ImageSize, classes: int, has_backbone: bool) -> int:
     shortest = np.clip(SHORTEST_RUN_PIXELS // (size.width * size.height), *SHORTEST_RUN_IMAGES)
-    return max(int(shortest) // 1000 * 1000, EPOCHS * images)
+    shortest = int(shortest * (BACKBONE_RUN_SHARE if has_backbone else 1)) // 1000 * 1000
+    return max(shortest, IMAGES_PER_CLASS * min(classes, MAX_COUNTED_CLASSES), EPOCHS * images)
 
 
 def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, steps: int) -> float:

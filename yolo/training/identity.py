@@ -3,9 +3,11 @@
 import hashlib
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from yolo.config.flags import flag_values, format_flagfile, parse_flags
-from yolo.config.settings import TrainSettings
+from yolo.config.settings import BACKBONE_NETWORK, SCRATCH_NETWORK, TrainSettings
+from yolo.darknet.backbone import BACKBONE
 from yolo.darknet.network import read_network
 from yolo.datasets.names import write_names
 from yolo.errors import YoloError
@@ -25,11 +27,19 @@ _FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdi
 _FREE_SETTINGS |= {"keep_every_hours", "meta_once", "save_variables", "save_every_steps", "validate_every_steps"}
 
 
-def with_recorded_keep(settings: TrainSettings, run: RunFolder) -> TrainSettings:
-    """Leaving --keep out of a later command must not remove saves that the run was told to keep."""
-    if "keep" in settings.model_fields_set or not (run.info_file.exists() and run.saved_steps()):
+def with_recorded_choices(settings: TrainSettings, run: RunFolder) -> TrainSettings:
+    """A run goes on as it began, also if a download now fails, or a newer release would choose otherwise."""
+    if not (run.info_file.exists() and run.saved_steps()):
         return settings
-    return settings.model_copy(update={"keep": _recorded(run).keep})
+    recorded = _recorded(run)
+    # Leaving --keep out of a later command must not remove saves that the run was told to keep.
+    choices: dict[str, object] = {} if "keep" in settings.model_fields_set else {"keep": recorded.keep}
+    starts = (Path(SCRATCH_NETWORK), None), (Path(BACKBONE_NETWORK), BACKBONE)
+    if not (settings.model or settings.weights) and (recorded.model, recorded.weights) in starts:
+        choices |= {"model": recorded.model, "weights": recorded.weights}
+    if not (settings.steps or settings.epochs) and settings.recipe == "modern":
+        choices["steps"] = recorded.steps
+    return settings.model_copy(update=choices)
 
 
 def _recorded(run: RunFolder) -> TrainSettings:

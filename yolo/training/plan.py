@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo.config.settings import BACKBONE_NETWORK, TrainSettings
+from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
-from yolo.darknet.backbone import is_backbone
 from yolo.darknet.heads import Detection
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.review import review_cfg
@@ -23,14 +22,16 @@ from yolo.files import find_config, shipped_configs
 from yolo.runtime import available_memory
 from yolo.storage import Location
 from yolo.training.anchors import anchor_recall, fit_anchors
-from yolo.training.choices import choose_input_size
+from yolo.training.choices import SIZE_STEP, choose_input_size
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
-from yolo.training.start import Start, find_start
+from yolo.training.start import Start, choose_model, find_start
 from yolo.training.survey import Survey, survey_split
 
 logger = logging.getLogger(__name__)
 
 CACHE_SHARE = 0.25
+TOO_SMALL_PIXELS = 6  # Of a box's mean side in the input.
+LARGEST_ADVISED_SIDE = 1600
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ class Plan:
 def plan_run(settings: TrainSettings) -> Plan:
     records = open_any_records(settings.data)
     train, val, picks_best = _choose_splits(records, settings)
-    if settings.weights and is_backbone(settings.weights) and "model" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"model": Path(BACKBONE_NETWORK)})
-    network = _read_network(find_config(settings.model, ".cfg"), len(train.classes))
-    start = find_start(settings, network, train.classes)
     survey = survey_split(train)
+    model, weights = choose_model(settings, survey, train.images)
+    settings = settings.model_copy(update={"model": model, "weights": weights})
+    network = _read_network(find_config(model, ".cfg"), len(train.classes))
+    start = find_start(settings, network, train.classes)
     network, has_fitted_anchors = _fit_network(network, settings, survey)
     if settings.recipe == "darknet":
         recipe = darknet_recipe(settings, network, train.images)
@@ -116,6 +117,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         has_fitted_anchors=has_fitted_anchors,
     )
     _check(plan)
+    _warn_of_small_boxes(network, survey, train.classes)
     return plan
 
 
@@ -171,10 +173,28 @@ def _check(plan: Plan) -> None:
         )
 
 
+def _warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) -> None:
+    sides = np.sqrt(survey.boxes_in_input(network.size_wh, network.letterbox).prod(axis=1))
+    label, typical = min(survey.per_class(sides, 0.5).items(), key=lambda item: item[1])
+    side, boxes = min(
+        (typical, f"half the boxes of {classes[label]}"), (np.quantile(sides, 0.2), "a fifth of the boxes")
+    )
+    if side < TOO_SMALL_PIXELS:
+        larger = ImageSize(
+            *(SIZE_STEP * math.ceil(x * 2 * TOO_SMALL_PIXELS / side / SIZE_STEP) for x in network.size_wh)
+        )
+        can_grow = max(larger) <= LARGEST_ADVISED_SIDE and not network.has_fixed_size
+        advice = f"Use --image_size={larger}, or cut" if can_grow else "Cut"
+        logger.warning(
+            f"at an input of {ImageSize(*network.size_wh)}, {boxes} measure {side:.1f} pixels or less, which is too "
+            f"small to find well. {advice} the pictures into tiles."
+        )
+
+
 def _absolute_paths(settings: TrainSettings) -> dict[str, object]:
     """So that settings.flags works from any folder. The name of a shipped cfg stays a name."""
     paths = {name: getattr(settings, name) for name in ("data", "run_dir", "weights", "weights_labels", "restore")}
-    paths["model"] = settings.model if settings.model.is_file() else None
+    paths["model"] = settings.model if settings.model and settings.model.is_file() else None
     plugins = tuple(str(Path(x).expanduser().absolute()) if x.endswith(".py") else x for x in settings.plugins or ())
     return {name: path.absolute() for name, path in paths.items() if isinstance(path, Path)} | {
         "plugins": plugins or None

@@ -12,6 +12,7 @@ from yolo.config.resolving import build
 from yolo.config.settings import MODERN_COMPONENTS, TrainSettings
 from yolo.config.values import ImageSize, Settings
 from yolo.darknet import training_keys
+from yolo.darknet.backbone import is_backbone
 from yolo.darknet.cfg import Section
 from yolo.darknet.heads import Detection
 from yolo.darknet.layer import Layer
@@ -72,7 +73,8 @@ def _in_words(specs: Sequence[Spec] | None, usual: str) -> str:
 
 def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, images: int) -> Recipe:
     batch_size = settings.batch_size or choices.choose_batch_size(images) * (settings.subdivisions or 1)
-    images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh))
+    has_backbone = bool(settings.weights and is_backbone(settings.weights))
+    images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh), network.classes, has_backbone)
     steps = _steps(settings, images, batch_size) or math.ceil(images_seen / batch_size)
     own = {category: Spec(name) for category, name in MODERN_COMPONENTS.items()}
     if any(isinstance(head, Detection) for head in network.heads):

@@ -1,13 +1,20 @@
 """What a run starts from: its weights, and its classes where it upgrades an earlier model."""
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 
-from yolo.config.settings import TrainSettings
+from yolo.config.settings import BACKBONE_NETWORK, SCRATCH_NETWORK, TrainSettings
+from yolo.darknet.backbone import BACKBONE, fetch, is_backbone
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import Network
 from yolo.darknet.transfer import Source, Transfer, fine_tune, read_source
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError
+from yolo.training.choices import prefers_backbone
+from yolo.training.survey import Survey
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,23 @@ class Start:
         # With no names to go by, as many classes are taken for the same classes.
         is_same = self.source.network.classes == network.classes
         return fine_tune(self.source, network, fresh, [label if is_same else None for label in range(network.classes)])
+
+
+def choose_model(settings: TrainSettings, survey: Survey, images: int) -> tuple[Path, Path | str | None]:
+    """The cfg and the weights. Only a run that says nothing of its start gets weights that it did not ask for."""
+    if settings.model or settings.weights:
+        usual = BACKBONE_NETWORK if is_backbone(settings.weights or "") else SCRATCH_NETWORK
+        return settings.model or Path(usual), settings.weights
+    if settings.recipe == "modern" and not settings.restore and prefers_backbone(survey, images):
+        try:
+            fetch(BACKBONE)
+            return Path(BACKBONE_NETWORK), BACKBONE
+        except YoloError:
+            logger.warning(
+                f"{BACKBONE} could not be downloaded, so this run starts from scratch and may score lower. Give its "
+                f"model.safetensors as --weights in a new --run_dir, or --model={SCRATCH_NETWORK} to download nothing."
+            )
+    return Path(SCRATCH_NETWORK), None
 
 
 def find_start(settings: TrainSettings, network: Network, classes: list[str]) -> Start:

@@ -23,6 +23,11 @@ class Survey:
         """[K]: the root of each box's share of its picture's area."""
         return np.sqrt(self.boxes_wh.prod(axis=1))
 
+    def per_class(self, values: np.ndarray, quantile: float) -> dict[int, float]:
+        """A quantile of each class's share of values [K], for the classes that have boxes."""
+        labels = np.unique(self.labels).tolist()
+        return {label: float(np.quantile(values[self.labels == label], quantile)) for label in labels}
+
     def boxes_in_input(self, input_wh: tuple[int, int], letterbox: bool) -> np.ndarray:
         """[K, 2]: the boxes' sizes in input pixels."""
         if not letterbox:

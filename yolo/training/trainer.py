@@ -15,7 +15,7 @@ from yolo.runs.folder import RunFolder
 from yolo.runtime import start_tensorflow
 from yolo.training.cluster import Cluster, read_cluster
 from yolo.training.description import Scores, describe_plan, describe_result
-from yolo.training.identity import differences, shared_facts, start_or_resume, with_recorded_keep
+from yolo.training.identity import differences, shared_facts, start_or_resume, with_recorded_choices
 from yolo.training.plan import Plan, plan_run
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 def train(settings: TrainSettings) -> RunFolder:
     cluster, run = read_cluster(), RunFolder(settings.run_dir)
-    plan = plan_run(with_recorded_keep(settings, run) if cluster.is_chief else settings)
+    plan = plan_run(with_recorded_choices(settings, run) if cluster.is_chief else settings)
     if settings.preview:
         start_tensorflow()
         from yolo.training.preview import save_previews
