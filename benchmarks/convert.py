@@ -1,7 +1,6 @@
 """Images per second through make_tfrecords, beside the usual conversion script."""
 
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import report_row, run_worker
+from benchmarks.measure import report_row, run_worker, seconds_of, yolotf
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.layout import find_sources
 
@@ -27,12 +26,9 @@ def _write_folder(source: Path, folder: Path, images: int) -> None:
 
 def _ours(folder: Path, output: Path, images: int) -> dict[str, Any]:
     """The whole process, with its start-up and its report."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "yolo.make_tfrecords", f"--data_dir={folder}", f"--output_dir={output}"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    seconds = time.perf_counter() - started
+    seconds = seconds_of(yolotf("make_tfrecords", f"--data_dir={folder}", f"--output_dir={output}"))
     shutil.rmtree(output)
-    return {"rate": images / seconds}
+    return {"value": images / seconds}
 
 
 def _theirs(folder: Path, scratch: Path, images: int) -> dict[str, Any]:
@@ -47,5 +43,5 @@ def rows(source: Path, scratch: Path, images: int, repeats: int) -> Iterator[dic
     _write_folder(source, folder, images)
     runs = [(_ours(folder, scratch / "converted", images), _theirs(folder, scratch, images)) for _ in range(repeats)]
     yield report_row("convert", MUST_REACH, runs)
-    whole = [(ours, theirs | {"rate": theirs["whole_rate"]}) for ours, theirs in runs]
+    whole = [(ours, theirs | {"value": theirs["whole_rate"]}) for ours, theirs in runs]
     yield report_row("convert, with the peer's start-up", MUST_REACH, whole)

@@ -45,7 +45,7 @@ def measure(folder: str, output: str) -> dict[str, Any]:
             writer.write(example.SerializeToString())
     seconds = time.perf_counter() - started
     Path(output).unlink()
-    return {"name": "ElementTree, Pillow and TFRecordWriter", "rate": len(xmls) / seconds}
+    return {"name": "ElementTree, Pillow and TFRecordWriter", "value": len(xmls) / seconds}
 
 
 if __name__ == "__main__":

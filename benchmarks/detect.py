@@ -2,9 +2,7 @@
 
 import shutil
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
@@ -12,18 +10,12 @@ from typing import Any
 
 import cv2
 
-from benchmarks.measure import ROOT, report_row
+from benchmarks.measure import ROOT, report_row, seconds_of, yolotf
 from yolo.darknet.network import read_network
 from yolo.datasets.images import walk_files
 from yolo.files import read_json
 
 MUST_REACH = 1.5
-
-
-def _time(command: list[str]) -> float:
-    started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
 
 
 def _write_folder(source: Path, folder: Path, count: int) -> Path:
@@ -38,14 +30,14 @@ def rows(cfg: Path, source: Path, scratch: Path, photos: int, repeats: int) -> I
     """Both are whole processes. Start-up is the time for one photo, and is taken off that for all."""
     folders = [_write_folder(source, scratch / f"photos-{count}", count) for count in (1, photos + 1)]
     output = scratch / "results"
-    ours = [sys.executable, "-m", "yolo.detect", f"--model={cfg}", f"--output_dir={output}", "--nodraw", "--source"]
+    ours = yolotf("detect", f"--model={cfg}", f"--output_dir={output}", "--nodraw", "--source")
     size_wh = read_network(cfg).size_wh
     theirs = [sys.executable, str(ROOT / "benchmarks" / "detect_opencv.py"), str(cfg), *map(str, size_wh), str(output)]
 
     def run(command: list[str]) -> dict[str, Any]:
-        one, every = (_time([*command, str(folder)]) for folder in folders)
+        one, every = (seconds_of([*command, str(folder)]) for folder in folders)
         boxes = sum(len(entry["detections"]) for entry in read_json(output / "detections.json", "the results"))
-        return {"name": f"OpenCV {cv2.__version__}", "rate": photos / (every - one), "start": one, "boxes": boxes}
+        return {"name": f"OpenCV {cv2.__version__}", "value": photos / (every - one), "start": one, "boxes": boxes}
 
     runs = [(run(ours), run(theirs)) for _ in range(repeats)]
     starts = [round(statistics.median(side["start"] for side in sides), 2) for sides in zip(*runs, strict=True)]

@@ -12,17 +12,22 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 WARMUP_BATCHES = 20
-WARMUP_STEPS = 3
+WARMUP_STEPS = 2
+OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_VERBOSE": "false", "NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
+
+Run = dict[str, Any]  # It has a `value`. A peer's also has its `name`.
+Row = dict[str, Any]
 
 
-def images_per_cpu_second(batches: Iterator[Any], batch_size: int, count: int) -> float:
-    """Counts the CPU time of all this process's threads, once the stream is warm."""
-    for _ in range(WARMUP_BATCHES):
+def pipeline_rates(batches: Iterator[Any], batch_size: int, count: int, warmup: int = WARMUP_BATCHES) -> Run:
+    """Images per second of all this process's threads' CPU time, and per second on the clock."""
+    for _ in range(warmup):
         next(batches)
-    started = time.process_time()
+    cpu_start, start = time.process_time(), time.perf_counter()
     for _ in range(count):
         next(batches)
-    return count * batch_size / (time.process_time() - started)
+    images = count * batch_size
+    return {"value": images / (time.process_time() - cpu_start), "per_second": images / (time.perf_counter() - start)}
 
 
 def images_per_second(steps: Iterator[Any], batch_size: int, seconds: float) -> float:
@@ -36,40 +41,50 @@ def images_per_second(steps: Iterator[Any], batch_size: int, seconds: float) -> 
     return count * batch_size / elapsed
 
 
-def run_worker(python: Path | str, module: str, scratch: Path, **arguments: Any) -> dict[str, Any]:
+def yolotf(verb: str, *flags: str) -> list[str]:
+    return [sys.executable, "-m", "yolo", verb, *flags]
+
+
+def seconds_of(command: Sequence[str], status: int = 0) -> float:
+    """Of a whole process, which must end with this status."""
+    started = time.perf_counter()
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if done.returncode != status:
+        raise RuntimeError(f"{command} ended with status {done.returncode}:\n{done.stderr}")
+    return time.perf_counter() - started
+
+
+def run_worker(python: Path | str, module: str, scratch: Path, **arguments: Any) -> Run:
     """Calls `measure(**arguments)` of a module in a fresh interpreter, with the peers kept off the network."""
-    environment = os.environ | {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(scratch), "YOLO_VERBOSE": "false"}
+    environment = os.environ | OFFLINE | {"YOLO_CONFIG_DIR": str(scratch)}
     command = [str(python), "-m", f"benchmarks.{module}", json.dumps(arguments, default=str)]
     output = subprocess.run(command, cwd=ROOT, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
     return json.loads(output.splitlines()[-1])
 
 
-def serve(measure: Callable[..., dict[str, Any]]) -> None:
+def serve(measure: Callable[..., Run]) -> None:
     """The other end of `run_worker`."""
     print(json.dumps(measure(**json.loads(sys.argv[1]))))
 
 
-def compare(
-    name: str, must_reach: float, ours: Callable[[], dict[str, Any]], theirs: Callable[[], dict[str, Any]], repeats: int
-) -> dict[str, Any]:
-    return report_row(name, must_reach, [(ours(), theirs()) for _ in range(repeats)])
-
-
-def report_row(name: str, must_reach: float, runs: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> dict[str, Any]:
-    """Each pair is our run and the peer's. Both have a `rate`, where more is better, and the peer's also its `name`."""
-    our_runs, their_runs = zip(*runs, strict=True)
-
-    def rates(runs: Sequence[dict[str, Any]]) -> list[float]:
-        return sorted(round(run["rate"], 1) for run in runs)
-
-    our_rate, their_rate = statistics.median(rates(our_runs)), statistics.median(rates(their_runs))
+def report_row(name: str, must_reach: float, runs: Sequence[Sequence[Run]], less_is_better: bool = False) -> Row:
+    """Each pair is our run and the peer's."""
+    ours, theirs = (sorted(float(f"{run['value']:.4g}") for run in side) for side in zip(*runs, strict=True))
+    medians = [statistics.median(ours), statistics.median(theirs)]
+    dividend, divisor = reversed(medians) if less_is_better else medians
     return {
         "name": name,
-        "peer": their_runs[0]["name"],
-        "ours": our_rate,
-        "theirs": their_rate,
-        "ratio": round(our_rate / their_rate, 2),
+        "peer": runs[0][1]["name"],
+        "ours": medians[0],
+        "theirs": medians[1],
+        "ratio": round(dividend / max(divisor, 1e-9), 3),
         "must_reach": must_reach,
-        "our_repeats": rates(our_runs),
-        "their_repeats": rates(their_runs),
+        "our_repeats": ours,
+        "their_repeats": theirs,
     }
+
+
+def limit_row(name: str, values: Sequence[float], limit: float) -> Row:
+    """For a goal that has no peer: the values should stay under the limit."""
+    runs = [({"value": value}, {"value": limit, "name": "the limit"}) for value in values]
+    return report_row(name, 1.0, runs, less_is_better=True)

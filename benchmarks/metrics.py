@@ -37,7 +37,7 @@ def _draw_picture(random: np.random.Generator) -> Picture:
 def _ours(pictures: Sequence[Picture]) -> dict[str, Any]:
     started = time.perf_counter()
     ap = score_pictures(pictures, list(map(str, range(CLASSES))))["coco"]["ap"]
-    return {"rate": len(pictures) / (time.perf_counter() - started), "ap": ap}
+    return {"value": len(pictures) / (time.perf_counter() - started), "ap": ap}
 
 
 def _theirs(pictures: Sequence[Picture]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _theirs(pictures: Sequence[Picture]) -> dict[str, Any]:
         evaluator.accumulate()
         evaluator.summarize()
     rate = len(pictures) / (time.perf_counter() - started)
-    return {"rate": rate, "ap": float(evaluator.stats[0]), "name": f"pycocotools {version('pycocotools')}"}
+    return {"value": rate, "ap": float(evaluator.stats[0]), "name": f"pycocotools {version('pycocotools')}"}
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:

@@ -1,12 +1,11 @@
 """Ultralytics' training loader with its default augmentation. This runs in the peers' environment."""
 
 import itertools
-from typing import Any
 
-from benchmarks.measure import images_per_cpu_second, serve
+from benchmarks.measure import Run, pipeline_rates, serve
 
 
-def measure(images: str, classes: list[str], size: int, cache: bool, batch_size: int, batches: int) -> dict[str, Any]:
+def measure(images: str, classes: list[str], size: int, cache: bool, batch_size: int, batches: int) -> Run:
     import torch
     import ultralytics
     from ultralytics.cfg import get_cfg
@@ -19,10 +18,7 @@ def measure(images: str, classes: list[str], size: int, cache: bool, batch_size:
     dataset = build_yolo_dataset(options, images, batch_size, {"names": dict(enumerate(classes)), "channels": 3})
     loader = build_dataloader(dataset, batch_size, workers=0, drop_last=True)
     endless = (batch for epoch in itertools.repeat(loader) for batch in epoch)
-    return {
-        "rate": images_per_cpu_second(endless, batch_size, batches),
-        "name": f"Ultralytics {ultralytics.__version__}",
-    }
+    return pipeline_rates(endless, batch_size, batches) | {"name": f"Ultralytics {ultralytics.__version__}"}
 
 
 if __name__ == "__main__":

@@ -3,18 +3,18 @@
 import logging
 import platform
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import PositiveInt
 
-from benchmarks import convert, detect, metrics, pipeline, step
-from benchmarks.measure import ROOT
+from benchmarks import accuracy, commands, convert, detect, metrics, peers, pipeline, step
+from benchmarks.hard_sets import HARD_SETS, draw_hard_set
+from benchmarks.measure import ROOT, Row, run_worker
 from yolo.config.command import run_command
 from yolo.config.settings import RecordsSettings
 from yolo.config.values import Commas, LocalPath, Settings
@@ -25,40 +25,36 @@ from yolo.runtime import cpu_count
 
 logger = logging.getLogger("yolo.benchmarks")
 
-Row = Literal["pipeline", "step", "convert", "detect", "metrics"]
+Part = Literal["pipeline", "step", "accuracy", "sets", "convert", "detect", "metrics", "answers", "commands"]
 SHARED = ROOT.parent / "shared"
+REAL_SETS = {"raccoon": ("raccoon", 0.2), "boards": ("boards/train", 0.3)}  # Each folder, and the share held out.
 
 
 class BenchmarkSettings(Settings):
     """Time yolotf beside its peers, in alternating repeats."""
 
-    only: Annotated[tuple[Row, ...], Commas] = get_args(Row)
-    """The rows to run, with commas between."""
+    only: Annotated[tuple[Part, ...], Commas] = get_args(Part)
+    """Of pipeline, step, accuracy, sets, convert, detect, metrics, answers and commands."""
     data_dir: LocalPath = SHARED / "datasets" / "BCCD"
-    """A VOC folder to measure on."""
+    """A VOC folder to measure on. For accuracy, it needs trainval and test lists."""
+    sets: Annotated[tuple[str, ...], Commas] = (*REAL_SETS, *HARD_SETS)
+    """For sets: raccoon and boards, which lie beside --data_dir; the drawn tiny, twenty and dice; or other folders."""
     output: LocalPath | None = None
-    """A JSON file for the figures."""
+    """A JSON file for the figures. With accuracy, a plot goes beside it."""
     images: PositiveInt = 5000
     """How many pictures to convert: copies of those in --data_dir."""
     model: LocalPath = SHARED / "darknet" / "pretrained" / "yolo-fastest-1.1.cfg"
     """The cfg to detect with, and one of those to train. Its weights lie beside it."""
+    large_model: LocalPath = SHARED / "darknet" / "cfg" / "yolov4.cfg"
+    """For commands: Darknet's yolov4.cfg."""
     photos_dir: LocalPath = SHARED / "datasets" / "VOC2012-sample"
     """A folder of JPEG photos to detect in."""
     photos: PositiveInt = 2000
     """How many to detect in: copies of those."""
     repeats: PositiveInt = 3
-    """How often to run each side. The median counts."""
+    """How often to run each side, or with how many seeds. The median counts."""
     peers_dir: LocalPath = ROOT / ".venv-peers"
-    """The peers' own environment, which is made on first use."""
-
-
-def _install_peers(folder: Path) -> Path:
-    python = folder.absolute() / "bin" / "python"
-    if not python.exists():
-        logger.info(f"Installing the peers in {folder}. PyTorch takes several gigabytes.")
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", ROOT / "benchmarks" / "peers.txt"], check=True)
-    return python
+    """The peers' own environments, which are made on first use."""
 
 
 def _processor() -> str:
@@ -67,39 +63,63 @@ def _processor() -> str:
     return match[1] if match else platform.processor()
 
 
-def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[dict[str, Any]]:
-    if {"pipeline", "step"}.intersection(settings.only):
-        records = compile_records(RecordsSettings(data_dir=settings.data_dir, output_dir=scratch / "records"))
-        python = _install_peers(settings.peers_dir)
-    if "pipeline" in settings.only:
-        yield from pipeline.rows(records, python, scratch, settings.repeats)
-    if "step" in settings.only:
-        cases = {
-            "yolov3-tiny": (416, 8),
-            "yolov4-tiny": (416, 8),
-            "yolotf-nano": (320, 8),
-            str(settings.model): (320, 16),
-        }
-        yield from step.rows(records, cases, python, scratch, settings.repeats)
-    if "convert" in settings.only:
-        yield from convert.rows(settings.data_dir, scratch, settings.images, settings.repeats)
-    if "detect" in settings.only:
-        yield from detect.rows(settings.model, settings.photos_dir, scratch, settings.photos, settings.repeats)
-    if "metrics" in settings.only:
-        yield from metrics.rows(settings.repeats)
+def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[Row]:
+    @cache
+    def records(folder: Path, val_share: float = 0.2) -> Path:
+        output = Path(tempfile.mkdtemp(dir=scratch))
+        return compile_records(RecordsSettings(data_dir=folder, output_dir=output, val_share=val_share))
+
+    def records_of_set(name: str) -> Path:
+        if name in REAL_SETS:
+            return records(settings.data_dir.parent / REAL_SETS[name][0], REAL_SETS[name][1])
+        return records(draw_hard_set(name, scratch / name) if name in HARD_SETS else Path(name))
+
+    only, repeats, peer = settings.only, settings.repeats, partial(peers.install, settings.peers_dir, "ultralytics")
+    if "pipeline" in only:
+        pythons = peer(), peers.install(settings.peers_dir / "model_garden", "model_garden")
+        yield from pipeline.rows(records(settings.data_dir), *pythons, scratch, repeats)
+    if "step" in only:
+        cases = {"yolov3-tiny": (416, 8), "yolov4-tiny": (416, 8), "yolotf-nano": (320, 8)}
+        cases[str(settings.model)] = 320, 16
+        yield from step.rows(records(settings.data_dir), cases, peer(), scratch, repeats)
+    if "accuracy" in only:
+        for row in accuracy.race_rows(records(settings.data_dir), peer(), scratch, repeats):
+            yield row
+            if settings.output and "curves" in row:
+                plot = settings.output.absolute().with_suffix(".png")
+                run_worker(peer(), "plot", scratch, curves=row["curves"], goal=accuracy.GOAL_AP50, output=plot)
+    if "sets" in only:
+        yield from accuracy.set_rows({name: records_of_set(name) for name in settings.sets}, peer(), scratch)
+    if "convert" in only:
+        yield from convert.rows(settings.data_dir, scratch, settings.images, repeats)
+    if "detect" in only:
+        yield from detect.rows(settings.model.absolute(), settings.photos_dir, scratch, settings.photos, repeats)
+    if "metrics" in only:
+        yield from metrics.rows(repeats)
+    if "answers" in only:
+        yield from commands.answer_rows(repeats)
 
 
 def run_benchmarks(settings: BenchmarkSettings) -> None:
-    rows = []
+    machine = {"processor": _processor(), "cores": cpu_count(), "python": platform.python_version()}
+    machine |= {name: version(name) for name in ("yolotf", "tensorflow")}
+    report: dict[str, Any] = {"machine": machine, "data": settings.data_dir.name, "rows": [], "commands": []}
+
+    def add(key: str, entry: Row, words: object) -> None:
+        logger.info(words)
+        report[key].append(entry)
+        if settings.output:  # At once, since a whole run takes hours.
+            write_json(settings.output, report)
+
     with tempfile.TemporaryDirectory() as scratch:
         for row in _rows(settings, Path(scratch)):
-            logger.info(f"{row['name']}: ours {row['our_repeats']}, theirs {row['their_repeats']}")
-            rows.append(row)
+            add("rows", row, f"{row['name']}: ours {row['our_repeats']}, {row['peer']} {row['their_repeats']}")
+        if "commands" in settings.only:
+            for costs in commands.costs(settings.large_model.absolute(), Path(scratch)):
+                add("commands", costs, costs)
     columns = ["name", "peer", "ours", "theirs", "ratio", "must_reach"]
-    logger.info(table([columns, *([row[column] for column in columns] for row in rows)]))
-    if settings.output:
-        machine = {"processor": _processor(), "cores": cpu_count(), "tensorflow": version("tensorflow")}
-        write_json(settings.output, {"machine": machine, "data": settings.data_dir.name, "rows": rows})
+    if report["rows"]:
+        logger.info(table([columns, *([row[column] for column in columns] for row in report["rows"])]))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def measure(records: str, cfg: str, size: int, batch_size: int, seconds: float) 
     learner = Learner(plan, devices, initial_state(plan, plan.initial.arrays))
     batches = device_batches(plan, 0, devices.own_shares(batch_size))
     steps = (float(learner.step(number, batch, batches.element_spec)) for number, batch in enumerate(batches, 1))
-    return {"rate": images_per_second(steps, batch_size, seconds)}
+    return {"value": images_per_second(steps, batch_size, seconds)}
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def measure(
             yield loss.item()
 
     name = f"PyTorch {torch.__version__}{', channels_last' * channels_last}"
-    return {"rate": images_per_second(steps(), batch_size, seconds), "name": name}
+    return {"value": images_per_second(steps(), batch_size, seconds), "name": name}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,86 @@
+"""Every command as a whole process: how soon it answers, and its time and memory on small and on large inputs."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.measure import ROOT, Row, limit_row, seconds_of, yolotf
+
+MAX_ANSWER_SECONDS = 1.0
+ANSWERS = {  # And the status of each.
+    "--help": (yolotf("train", "--help"), 0),
+    "a mistyped flag": (yolotf("train", "--data=absent", "--run_dir=absent", "--epocs=3"), 1),
+    "a missing folder": (yolotf("train", "--data=absent", "--run_dir=absent"), 1),
+    "a missing file": (yolotf("detect", "--model=absent.cfg", "--source=absent.jpg"), 1),
+}
+INPUTS = {  # Pictures, their size, boxes in each, classes, and flags for training.
+    "small": (100, (640, 480), 5, 3, ["--steps=20"]),
+    "12 megapixels": (40, (4000, 3000), 5, 3, ["--steps=20"]),
+    "80 classes, 300 boxes": (200, (640, 480), 300, 80, ["--steps=20", "--image_size=416x416"]),
+    "100,000 pictures": (100_000, (160, 120), 5, 3, ["--steps=20", "--batch_size=8"]),
+    "yolov4 at 608": (20, (640, 480), 5, 80, ["--steps=2", "--batch_size=2", "--image_size=608x608"]),
+}
+VAL_PICTURES = 1000  # At most.
+DISTINCT_PICTURES = 10
+
+
+def answer_rows(repeats: int) -> Iterator[Row]:
+    for name, (command, status) in ANSWERS.items():
+        yield limit_row(
+            f"seconds for {name}", [seconds_of(command, status) for _ in range(repeats)], MAX_ANSWER_SECONDS
+        )
+
+
+def _write_set(folder: Path, pictures: int, size_wh: tuple[int, int], boxes: int, classes: int) -> None:
+    """Blotches with boxes anywhere: nothing to learn, but as much to do."""
+    random, encoded = np.random.default_rng(0), []
+    folder.mkdir()
+    for _ in range(DISTINCT_PICTURES):
+        blotches = random.integers(0, 256, (size_wh[1] // 8, size_wh[0] // 8, 3), np.uint8)
+        Image.fromarray(blotches).resize(size_wh, Image.Resampling.BILINEAR).save(folder / "0.jpg")
+        encoded.append((folder / "0.jpg").read_bytes())
+    (folder / "0.jpg").unlink()
+    for split in ("train", "val"):
+        (folder / split).mkdir()
+    for number in range(pictures):
+        stem = folder / ("val" if number < min(pictures // 5, VAL_PICTURES) else "train") / str(number)
+        stem.with_suffix(".jpg").write_bytes(encoded[number % DISTINCT_PICTURES] + str(number).encode())
+        low = random.uniform(0.01, 0.8, (boxes, 2))
+        corners = np.hstack([low, low + random.uniform(0.05, 0.2, (boxes, 2))]) * (size_wh * 2)
+        objects = "".join(
+            f"<object><name>c{(number * boxes + place) % classes}</name><bndbox><xmin>{x1}</xmin><ymin>{y1}</ymin>"
+            f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
+            for place, (x1, y1, x2, y2) in enumerate(corners.astype(int).tolist())
+        )
+        stem.with_suffix(".xml").write_text(f"<annotation>{objects}</annotation>")
+
+
+def _cost(command: list[str]) -> dict[str, float]:
+    """The memory is that of the largest process."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return {"seconds": round(time.perf_counter() - started, 1), "gigabytes": round(usage.ru_maxrss / 1e6, 2)}
+
+
+def costs(large_cfg: Path, scratch: Path) -> Iterator[Row]:
+    """These have no peer. `detect` and `evaluate` take the validation pictures."""
+    for name, (*shape, flags) in INPUTS.items():
+        (folder := scratch / name.replace(",", "")).mkdir()
+        _write_set(folder / "set", *shape)  # type: ignore[arg-type]
+        data, model = f"--data={folder / 'records'}", f"--model={folder / 'run'}"
+        commands = {
+            "make_tfrecords": [f"--data_dir={folder / 'set'}", f"--output_dir={folder / 'records'}"],
+            "train": [data, f"--run_dir={folder / 'run'}", *flags, *[f"--model={large_cfg}"] * ("yolov4" in name)],
+            "freeze": [model],
+            "evaluate": [model, data],
+            "detect": [model, f"--source={folder / 'set' / 'val'}", f"--output_dir={folder / 'results'}"],
+        }
+        yield {"input": name} | {verb: _cost(yolotf(verb, *each)) for verb, each in commands.items()}
