@@ -10,6 +10,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measure import ROOT, Row, limit_row, seconds_of, yolotf
+from yolo.darknet.fresh import fresh_weights
+from yolo.darknet.network import read_network
+from yolo.darknet.weights import write_weights
 
 MAX_ANSWER_SECONDS = 1.0
 ANSWERS = {  # And the status of each.
@@ -75,12 +78,16 @@ def costs(large_cfg: Path, scratch: Path) -> Iterator[Row]:
     for name, (*shape, flags) in INPUTS.items():
         (folder := scratch / name.replace(",", "")).mkdir()
         _write_set(folder / "set", *shape)  # type: ignore[arg-type]
-        data, model = f"--data={folder / 'records'}", f"--model={folder / 'run'}"
+        data, models = f"--data={folder / 'records'}", [f"--model={folder / 'run'}"]
+        is_large = "yolov4" in name
+        if is_large:  # On two steps' statistics, its hundred layers magnify rounding too much for an export's check.
+            write_weights(folder / "fresh.weights", network := read_network(large_cfg), fresh_weights(network, 0))
+            models = [f"--model={large_cfg}", f"--weights={folder / 'fresh.weights'}", "--image_size=608x608"]
         commands = {
             "make_tfrecords": [f"--data_dir={folder / 'set'}", f"--output_dir={folder / 'records'}"],
-            "train": [data, f"--run_dir={folder / 'run'}", *flags, *[f"--model={large_cfg}"] * ("yolov4" in name)],
-            "freeze": [model],
-            "evaluate": [model, data],
-            "detect": [model, f"--source={folder / 'set' / 'val'}", f"--output_dir={folder / 'results'}"],
+            "train": [data, f"--run_dir={folder / 'run'}", *flags, *[f"--model={large_cfg}"] * is_large],
+            "freeze": [*models, f"--output_dir={folder / 'export'}"],
+            "evaluate": [*models, data],
+            "detect": [*models, f"--source={folder / 'set' / 'val'}", f"--output_dir={folder / 'results'}"],
         }
         yield {"input": name} | {verb: _cost(yolotf(verb, *each)) for verb, each in commands.items()}

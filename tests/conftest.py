@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import BACKBONE, SHARED, TINY_CFG, make_records, run_command
-from yolo.darknet.backbone import fetch
+from tests.helpers import SCRATCH, SHARED, TINY_CFG, make_records, run_command
+from yolo.darknet.backbone import BACKBONE, fetch
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
 from yolo.runtime import start_tensorflow
@@ -42,7 +42,7 @@ def tiny_flags(shapes_records, tmp_path_factory):
 def trained(shapes_records, tmp_path_factory):
     """A short real run, and the process that made it."""
     run = tmp_path_factory.mktemp("trained") / "run [1] é"
-    flags = ["--steps=400", "--image_size=160x128", "--save_every_steps=100", "--keep=2"]
+    flags = [SCRATCH, "--steps=400", "--image_size=160x128", "--save_every_steps=100", "--keep=2"]
     return run, run_command("train", f"--data={shapes_records}", f"--run_dir={run}", *flags)
 
 

@@ -19,7 +19,7 @@ from yolo.training.trainer import train
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
-BACKBONE = "hf://timm/mobilenetv4_conv_small.e2400_r224_in1k"
+SCRATCH = "--model=yolotf-nano.cfg"
 
 TINY_CFG = """\
 [net]

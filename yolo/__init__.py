@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from yolo.inference.detector import Detector
 
 __all__ = ["YoloError", "load"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(

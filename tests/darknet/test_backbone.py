@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from tests.helpers import BACKBONE, ROOT, TINY_CFG, network_from
-from yolo.darknet.backbone import read_backbone
+from tests.helpers import ROOT, TINY_CFG, network_from
+from yolo.darknet.backbone import BACKBONE, read_backbone
 from yolo.darknet.network import read_network
 from yolo.errors import YoloError
 from yolo.inference.tensorflow_engines import NetworkEngine
@@ -34,7 +34,7 @@ def test_other_files_and_networks_are_refused(backbone, tmp_path):
         read_backbone(backbone, network_from(TINY_CFG, tmp_path))
     network, path = read_network(ROOT / "configs/yolotf-mobilenet.cfg"), tmp_path / "a.safetensors"
     save_file({"conv1.weight": np.zeros(3)}, path)
-    with pytest.raises(YoloError, match=f"not a MobileNetV4 from timm. Use {BACKBONE.removeprefix('hf://')}"):
+    with pytest.raises(YoloError, match=f"not a MobileNetV4 from timm. Use {BACKBONE}"):
         read_backbone(path, network)
     path.write_bytes(backbone.read_bytes()[:100_000])
     with pytest.raises(YoloError, match="cannot read this as safetensors"):

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tests.helpers import TINY_CFG, objects_of, run_command, user_environment
+from tests.helpers import SCRATCH, TINY_CFG, objects_of, run_command, user_environment
 from tests.pipeline.test_batches import STILL, batches, same
 from yolo.config.settings import EvaluateSettings, TrainSettings
 from yolo.datasets.foreign import open_any_records
@@ -161,6 +161,8 @@ def test_a_cut_off_picture_is_named_when_training_meets_it(tmp_path):
 
 
 def test_a_preview_saves_batches_and_trains_nothing(shapes_records, tmp_path):
-    run_command("train", f"--data={shapes_records}", f"--run_dir={tmp_path}", "--preview=2", "--image_size=128x96")
+    run_command(
+        "train", f"--data={shapes_records}", f"--run_dir={tmp_path}", SCRATCH, "--preview=2", "--image_size=128x96"
+    )
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["batch-1.jpg", "batch-2.jpg", "preview"]
     assert Image.open(tmp_path / "preview/batch-1.jpg").size == (3 * 384 + 12, 3 * 288 + 12)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import yolo
-from tests.helpers import BACKBONE, make_records, read_json, run_command
+from tests.helpers import SCRATCH, make_records, read_json, run_command
 from tests.training.test_plan import plan
 from tests.training.test_runs import score_defaults
 from yolo.datasets.names import read_names
@@ -35,7 +35,7 @@ def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, sh
     (tmp_path / "old.txt").write_text("triangle\ncircle\n")
     old_records = make_records(shapes_folder, tmp_path / "records", labels=tmp_path / "old.txt")
     old, new = tmp_path / "old", tmp_path / "new"
-    run_command("train", f"--data={old_records}", f"--run_dir={old}", "--steps=300", "--image_size=128x96")
+    run_command("train", f"--data={old_records}", f"--run_dir={old}", SCRATCH, "--steps=300", "--image_size=128x96")
     flags = [f"--model={old / 'model.cfg'}", f"--weights={old / 'binaries/model-300.weights'}", "--steps=300"]
     flags += [f"--weights_labels={old / 'labels.txt'}", f"--data={shapes_records}", f"--run_dir={new}"]
     result = run_command("train", *flags, "--freeze_layers=2")
@@ -53,12 +53,13 @@ def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, sh
     assert "old model" in run_command("train", f"--flagfile={new / 'settings.flags'}").stdout
 
 
-def test_the_pretrained_start_trains_and_exports(backbone, shapes_records, tmp_path):
+def test_the_default_start_is_pretrained_and_trains_and_exports(backbone, shapes_records, tmp_path):
     flags = [f"--data={shapes_records}", f"--run_dir={tmp_path}", "--steps=30", "--image_size=96x64"]
-    result = run_command("train", *flags, f"--weights={BACKBONE}")
+    result = run_command("train", *flags)
     assert re.fullmatch("(warning: .* nothing is detected .*\n)*", result.stderr)
     assert re.search(r"yolotf-mobilenet.cfg.*\n.*loaded: layers 0-52; fresh: layers 54-", result.stdout)
-    assert "already taken all" in run_command("train", *flags, f"--weights={backbone}").stdout
+    for start in ([], [f"--weights={backbone}"]):
+        assert "already taken all" in run_command("train", *flags, *start).stdout
     run_command("freeze", f"--model={tmp_path}")
     batch = np.random.default_rng(0).random((1, 64, 96, 3), np.float32)
     reference = cv2.dnn.readNetFromDarknet(str(tmp_path / "export/model.cfg"), str(tmp_path / "export/model.weights"))
@@ -67,6 +68,17 @@ def test_the_pretrained_start_trains_and_exports(backbone, shapes_records, tmp_p
     layers = reference.getLayerNames()
     feeder = layers[next(number for number, name in enumerate(layers) if name.startswith("permute")) - 1]
     np.testing.assert_allclose(reference.forward(feeder).transpose(0, 2, 3, 1), found, atol=2e-2)
+
+
+def test_offline_the_default_starts_from_scratch_and_resumes_so(shapes_records, tmp_path, monkeypatch):
+    flags = [f"--data={shapes_records}", f"--run_dir={tmp_path / 'run'}", "--image_size=96x64"]
+    with monkeypatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+        result = run_command("train", *flags, "--steps=2")
+    assert "could not be downloaded, so this run starts from scratch" in result.stderr
+    assert re.search("yolotf-nano.cfg, .* from scratch", result.stdout)
+    assert "already taken all its 2 steps" in run_command("train", *flags).stdout
 
 
 @pytest.mark.slow

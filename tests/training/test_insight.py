@@ -4,7 +4,7 @@ import pytest
 from lxml import html
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.helpers import make_records, read_json, run_command, train_here, write_sample
+from tests.helpers import SCRATCH, make_records, read_json, run_command, train_here, write_sample
 from yolo.config.settings import EvaluateSettings
 from yolo.inference.evaluation import evaluate_model
 from yolo.runs.folder import RunFolder
@@ -49,6 +49,13 @@ def test_names_stay_text_and_many_classes_fit(tiny_flags, tmp_path):
     )
     assert page.xpath("//b | //i") == []
     assert all(text in page.getroot().text_content() for text in ("<b>7</b>", "(other classes)"))
+
+
+def test_two_devices_run_the_faster_cpu_kernels_and_a_profile_finds_them(shapes_records, tmp_path):
+    flags = [f"--data={shapes_records}", f"--run_dir={tmp_path}", SCRATCH, "--image_size=256x224", "--optimizer=sgd"]
+    output = run_command("train", *flags, "--steps=6", "--cpu_devices=2", "--profile").stdout
+    for title in ("batch norm and activation", "24 convolutional"):
+        assert re.search(rf"(?m)^ +{title}.* \d+\.\d\d +\d+\.\d\d +[\d.]+%$", output), output
 
 
 def test_a_profile_times_each_stage_and_layer(tiny_flags, tmp_path):

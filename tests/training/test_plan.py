@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -5,9 +6,11 @@ import pytest
 
 from tests.helpers import TINY_CFG, make_records, write_sample
 from yolo.config.settings import TrainSettings
+from yolo.config.values import ImageSize
+from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
 from yolo.training.anchors import cluster_sizes
-from yolo.training.choices import choose_input_size, choose_mosaic_share
+from yolo.training.choices import choose_images_seen, choose_input_size, choose_mosaic_share, prefers_backbone
 from yolo.training.plan import plan_run
 from yolo.training.survey import Survey
 
@@ -17,7 +20,7 @@ def survey(size_wh, extent):
 
 
 def plan(records, **settings):
-    return plan_run(TrainSettings(data=records, run_dir="unused", **settings))
+    return plan_run(TrainSettings(data=records, run_dir="unused", **{"model": "yolotf-nano"} | settings))
 
 
 def test_the_input_follows_the_pictures_shape_and_the_objects_size():
@@ -29,6 +32,32 @@ def test_the_input_follows_the_pictures_shape_and_the_objects_size():
 
 def test_large_objects_get_fewer_mosaics():
     assert choose_mosaic_share(survey((640, 480), 0.7)) < 0.5 < choose_mosaic_share(survey((640, 480), 0.1))
+
+
+def test_only_a_small_set_of_small_objects_starts_from_scratch():
+    small, large = survey((640, 480), 0.05), survey((640, 480), 0.3)
+    assert [prefers_backbone(*case) for case in ((small, 300), (small, 5000), (large, 300))] == [False, True, True]
+
+
+def test_the_length_follows_the_start_the_classes_and_the_pictures():
+    cases = [(100, 3, False), (100, 3, True), (100, 20, True), (100, 9000, True), (5000, 3, True)]
+    lengths = [choose_images_seen(images, ImageSize(256, 192), *rest) for images, *rest in cases]
+    assert lengths == [20_000, 6000, 10_000, 40_000, 200_000]
+
+
+def test_boxes_too_small_for_the_input_get_a_size_that_serves(tmp_path, caplog):
+    draw_voc_folder(tmp_path / "data", {"train": 10}, sides=(8, 12))
+    records = make_records(tmp_path / "data", tmp_path / "records")
+    plan(records, image_size=(128, 96))
+    (advised,) = re.findall(r"at an input of 128x96, .* too small to find well. Use --image_size=(\w+)", caplog.text)
+    caplog.clear()
+    plan(records, image_size=advised)
+    plan(records)
+    assert not caplog.records
+
+
+def test_pictures_that_are_seen_only_once_are_not_cached(shapes_records):
+    assert [plan(shapes_records, epochs=epochs).cache_train for epochs in (1, 2)] == [False, True]
 
 
 def test_anchors_find_the_clusters_and_cope_with_one_box():

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import yolo
-from tests.helpers import make_records, read_json, run_command
+from tests.helpers import SCRATCH, make_records, read_json, run_command
 from tests.sprites import ARROWS, LIGHTS
 from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.drawn import draw_voc_folder
@@ -80,7 +80,7 @@ def test_a_short_run_tells_left_from_right_and_red_from_green(tmp_path):
     }
     draw_voc_folder(tmp_path / "data", {"train": 200, "val": 40}, sprites)
     records = make_records(tmp_path / "data", tmp_path / "records")
-    scores = score_defaults(records, tmp_path, "val", "--steps=400", "--image_size=160x128")
+    scores = score_defaults(records, tmp_path, "val", SCRATCH, "--steps=400", "--image_size=160x128")
     assert min(score["ap50"] for score in scores["per_class"].values()) >= 0.8
 
 

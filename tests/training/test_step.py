@@ -8,6 +8,7 @@ from yolo.components.optimizers import orthogonalise
 from yolo.components.schedules import RiseAndFall
 from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
+from yolo.model import fused_norm, patches, winograd
 from yolo.training.cluster import Cluster
 from yolo.training.devices import open_devices
 from yolo.training.feed import device_batches
@@ -17,7 +18,7 @@ from yolo.training.step import Learner, initial_state
 
 def take_steps(records, xla=False, **settings):
     """The losses, the variables, the lengths of the target lists, and how often the step was traced."""
-    plan = plan_run(TrainSettings(data=records, run_dir="unused", xla=xla, **settings))
+    plan = plan_run(TrainSettings(data=records, run_dir="unused", xla=xla, **{"model": "yolotf-nano"} | settings))
     learner = Learner(plan, open_devices(plan, Cluster()), initial_state(plan, plan.initial.arrays))
     batches, losses, lengths = device_batches(plan, 0, [range(plan.batch_size)]), [], set()
     for number, batch in enumerate(batches, 1):
@@ -59,6 +60,18 @@ def test_xla_gives_the_same_steps(shapes_records):
     np.testing.assert_allclose(losses, plain_losses, rtol=1e-3)
     np.testing.assert_allclose(compiled["layer_1/kernel"], plain["layer_1/kernel"], atol=1e-3)
     np.testing.assert_allclose(compiled["layer_1/variance"], plain["layer_1/variance"], rtol=1e-2)
+
+
+def test_the_faster_cpu_kernels_give_the_same_steps_also_in_parts(shapes_records, monkeypatch):
+    settings = {"steps": 2, "image_size": (256, 224), "optimizer": "sgd", "subdivisions": 2, "batch_size": 8}
+    losses, arrays, *_ = take_steps(shapes_records, **settings)
+    for module in (fused_norm, patches, winograd):
+        monkeypatch.setattr(module, "is_faster", lambda *_: False)
+    plain_losses, plain, *_ = take_steps(shapes_records, **settings)
+    np.testing.assert_allclose(losses, plain_losses, rtol=1e-4)
+    assert not all(np.array_equal(arrays[name], plain[name]) for name in plain)
+    for name, expected in plain.items():
+        np.testing.assert_allclose(arrays[name], expected, rtol=1e-3, atol=2e-4, err_msg=name)
 
 
 def assert_takes_a_step(records, **settings):

@@ -186,7 +186,7 @@ class TrainSettings(Settings):
     profile: bool = False
     """Trace ten steps, print where their time goes, and train on."""
     cache: bool | None = None
-    """Keep decoded pictures in memory. Default: when they fit in a quarter of what is free."""
+    """Keep decoded pictures in memory. Default: for two epochs or more, if they fit in a quarter of what is free."""
     xla: bool | None = None
     """Compile the forward and backward pass. Default: on a GPU only."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

@@ -4,7 +4,6 @@ It moves about half the memory that the separate ops do, and keeps only its inpu
 """
 
 from collections.abc import Callable
-from functools import cache, partial
 
 import tensorflow as tf
 
@@ -21,25 +20,20 @@ def is_faster(x: tf.Tensor) -> bool:
 
 def normalise(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor, activation: Activation) -> tuple[tf.Tensor, ...]:
     """The activated maps, and each channel's mean and unbiased variance, which have no gradient."""
-    forward, backward = _compiled(activation)
 
     @tf.custom_gradient
     def normalise_with_gradient(*inputs: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], Callable[..., tuple]]:
-        output, mean, variance = forward(*map(tf.stop_gradient, inputs))
-        return (output, mean, variance), lambda upstream, *_: backward(upstream, *inputs, mean, variance)
+        output, mean, variance = _fused_norm(activation, *map(tf.stop_gradient, inputs))
+        kept = *inputs, mean, variance
+        return (output, mean, variance), lambda upstream, *_: _fused_norm_gradient(activation, upstream, *kept)
 
     pixels = tf.reshape(x, [-1, x.shape[-1]])
     output, mean, variance = normalise_with_gradient(pixels, scale, bias)
     return tf.reshape(output, x.shape), mean, variance * (pixels.shape[0] / (pixels.shape[0] - 1))
 
 
-@cache
-def _compiled(activation: Activation) -> list[Callable[..., tuple[tf.Tensor, ...]]]:
-    """Layers of one shape share these, and so what XLA has made of them."""
-    return [tf.function(partial(each, activation), jit_compile=True, autograph=False) for each in (_forward, _backward)]
-
-
-def _forward(activation: Activation, x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, ...]:
+@tf.function(jit_compile=True, autograph=False)
+def _fused_norm(activation: Activation, x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, ...]:
     # No sum is taken over x - mean, here or below: XLA would first write all of that to memory.
     mean = tf.reduce_mean(x, 0)
     variance = tf.maximum(tf.reduce_mean(x * x, 0) - mean * mean, 0.0)
@@ -47,7 +41,8 @@ def _forward(activation: Activation, x: tf.Tensor, scale: tf.Tensor, bias: tf.Te
     return activation(TENSORFLOW, x * gain + (bias - mean * gain)), mean, variance
 
 
-def _backward(activation: Activation, upstream: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
+@tf.function(jit_compile=True, autograph=False)
+def _fused_norm_gradient(activation: Activation, upstream: tf.Tensor, *inputs: tf.Tensor) -> tuple[tf.Tensor, ...]:
     x, scale, bias, mean, variance = inputs
     shrink, count = tf.math.rsqrt(variance + BATCH_NORM_EPSILON), x.shape[0]
     gain = scale * shrink

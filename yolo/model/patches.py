@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.layers import Convolution
+from yolo.model.gradients import in_own_scope
 
 LEAST_CHANNELS = 16  # Fewer make too short a run of memory to gather quickly.
 
@@ -22,6 +23,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 
     @tf.custom_gradient
     def convolve_with_gradient(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple]]:
+        @in_own_scope
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             with tf.control_dependencies([upstream]):  # Or the windows would be held from the forward pass on.
                 windows = _windows(x, kernel.shape[0], stride)

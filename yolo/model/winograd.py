@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from yolo.darknet.layers import Convolution
+from yolo.model.gradients import in_own_scope
 
 TILE, WINDOW = 4, 6
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # And infinity. They round less than the usual 0, ±1 and ±2.
@@ -41,6 +42,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     def convolve_with_gradient(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple]]:
         pixels, kernels = _pixels(x), _mix(_FROM_KERNEL, kernel)
 
+        @in_own_scope
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             # The input's gradient is a convolution with the mirrored kernel. Mirroring the windows does as well.
             mirrored = windows[::-1, ::-1]

@@ -98,6 +98,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     room = available_memory() * CACHE_SHARE
     largest_wh = np.array(size) * (settings.augment.multiscale or 1)
     fits_in_memory = _decoded_bytes(survey, largest_wh) * train.images < room
+    sees_pictures_again = steps * batch_size >= 2 * train.images
     chosen = {"train_split": train.name, "image_size": size, "epochs": None}
     plan = Plan(
         settings=settings.model_copy(update=chosen | _absolute_paths(settings)),
@@ -112,7 +113,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         batch_size=batch_size,
         validate_every_steps=validate_every_steps,
         save_every_steps=settings.save_every_steps or validate_every_steps,
-        cache_train=fits_in_memory if settings.cache is None else settings.cache,
+        cache_train=fits_in_memory and sees_pictures_again if settings.cache is None else settings.cache,
         cache_val=bool(val and settings.cache is not False and 3 * size.width * size.height * val.images < room / 4),
         has_fitted_anchors=has_fitted_anchors,
     )

@@ -30,8 +30,18 @@ _STAGES = {
     "extra": "--augment.extra",
     "targets": "boxes and targets",
 }
-_COMPILED = {"mix_pixels": "mosaic", "apply_colour": "colour"}  # XLA's kernels carry only their function's name.
-_STEP_PARTS = {"loss": "loss", "combine": "adding up the devices", "update": "optimiser and average"}
+_COMPILED = {  # XLA's kernels carry only their function's name.
+    "mix_pixels": "mosaic",
+    "apply_colour": "colour",
+    "fused_norm_gradient": "gradient_tape/fused",
+    "fused_norm": "fused",
+}
+_STEP_PARTS = {
+    "fused": "batch norm and activation of large maps",
+    "loss": "loss",
+    "combine": "adding up the devices",
+    "update": "optimiser and average",
+}
 _SCOPE = re.compile(rf"(?:^|/)(layer_\d+|(?:{'|'.join([*_STAGES, *_STEP_PARTS])})(?=(?:_\d+)?/))")
 _OP = re.compile(r"[\w./>-]+:\w+")
 
