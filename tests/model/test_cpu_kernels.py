@@ -1,11 +1,18 @@
-"""The faster spellings of a CPU step against TensorFlow's own ops in float64."""
+"""The faster spellings for a CPU against TensorFlow's own ops."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.helpers import network_from
+from yolo.darknet.fresh import fresh_weights
+from yolo.inference.onnx_engine import OnnxEngine
+from yolo.inference.tensorflow_engines import NetworkEngine
 from yolo.model import fused_norm, patches, winograd
 from yolo.model.activations import ACTIVATIONS
+from yolo.model.folding import Folded
+from yolo.model.onnx_ops import build_onnx
+from yolo.model.onnx_winograd import WinogradOnnxOps
 from yolo.model.tensorflow_ops import TENSORFLOW
 
 
@@ -74,3 +81,20 @@ def test_fused_batch_norm_takes_every_activation():
         found = results(lambda *inputs, each=activation: fused_norm.normalise(*inputs, each)[0], arrays, tf.float32)
         for ours, exact in zip(found, results(reference, arrays, tf.float64), strict=True):
             np.testing.assert_allclose(ours, exact, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size_wh", "channels"), [((52, 44), 64), ((13, 18), 256)])
+def test_detection_by_winograd_on_one_core_equals_plain_convolutions(tmp_path, size_wh, channels):
+    wide = f"[convolutional]\nfilters={channels}\nsize=3\npad=1\nactivation=leaky\n"
+    body = 3 * wide + "[shortcut]\nfrom=-3\n[route]\nlayers=-1,-3\n" + wide + "[maxpool]\nsize=2\nstride=1\n"
+    head = "[convolutional]\nfilters=6\nactivation=linear\n[yolo]\nclasses=1\nanchors=8,8\n"
+    network = network_from("[net]\nwidth={}\nheight={}\n".format(*size_wh) + body + head, tmp_path)
+    arrays = fresh_weights(network, seed=0)
+    graph = build_onnx(network, Folded(network, arrays), batch_size=1, spelling=WinogradOnnxOps).graph
+    assert [node.op_type for node in graph.node].count("Conv") == 2
+
+    batch = np.random.default_rng(0).random((3, *network.image), np.float32)
+    engine = OnnxEngine.of_network(network, arrays)
+    found, expected = engine(batch, in_stream=True), NetworkEngine(network, arrays)(batch)
+    for name, output in expected.items():
+        np.testing.assert_allclose(found[name], output, atol=2e-5 * np.abs(output).max(initial=0.1))

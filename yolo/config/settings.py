@@ -33,6 +33,7 @@ from yolo.config.values import (
 SCRATCH_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
 MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "ModernLoss"}
+DEFAULT_OPSET = 17
 SHORT_NAMES = {"lr": "learning_rate"}
 
 Format = Literal["pb", "darknet", "onnx", "tflite", "saved_model", "opencv", "coreml"]
@@ -287,7 +288,7 @@ class FreezeSettings(SuppressionSettings, ModelSettings):
     """For onnx and tflite, also write a file with NMS inside."""
     batch_size: Annotated[int, Field(ge=1, le=256)] | None = None
     """Fix the batch of the onnx and tflite files. Default: any, but 1 for tflite with NMS."""
-    opset: Annotated[int, Field(ge=11, le=21)] = 17
+    opset: Annotated[int, Field(ge=11, le=21)] = DEFAULT_OPSET
     """Of the onnx files."""
     data: AnyPath | None = None
     """Records to calibrate and score int8 on, and to check any file on. Default for int8: those of the run."""

@@ -13,7 +13,8 @@ from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
 from yolo.inference.engine import Engine, Outputs, Runner, fractions
 from yolo.model.folding import Folded
-from yolo.model.onnx_ops import build_onnx
+from yolo.model.onnx_ops import OnnxOps, build_onnx
+from yolo.model.onnx_winograd import WinogradOnnxOps
 from yolo.runtime import cpu_count
 
 _GPU = "CUDAExecutionProvider"
@@ -59,14 +60,18 @@ class OnnxEngine(Engine):
     @classmethod
     def of_network(cls, network: Network, arrays: Arrays) -> Self:
         def open_session(threads: int) -> Session:
+            spelling, batch_size = (WinogradOnnxOps, 1) if threads == 1 and not has_gpu() else (OnnxOps, None)
             # From a file, the weights are mapped. From memory, they would be copied twice more.
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 with Path(scratch, "weights").open("wb") as weights:
-                    model = build_onnx(network, Folded(network, arrays), outside=weights)
+                    folded = Folded(network, arrays)
+                    model = build_onnx(network, folded, batch_size=batch_size, outside=weights, spelling=spelling)
                 (path := Path(scratch, "model.onnx")).write_bytes(model.SerializeToString())
                 return Session(path, threads)
 
-        return cls(open_session)
+        engine = cls(open_session)
+        engine.has_fixed_batch = not has_gpu()
+        return engine
 
     def _open(self, threads: int) -> Runner:
         session = self._session(threads)

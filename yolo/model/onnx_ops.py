@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from yolo import __version__
+from yolo.config.settings import DEFAULT_OPSET
 from yolo.darknet.layers import Convolution, Pool, Upsample
 from yolo.darknet.network import Network
 from yolo.model.forward import predict
@@ -17,7 +18,6 @@ from yolo.model.onnx_graph import BATCH, OnnxGraph
 from yolo.model.ops import Function, Ops, Parameters, mish_from_sigmoid, window_paddings
 
 CHANNELS_FIRST = (0, 3, 1, 2)
-DEFAULT_OPSET = 17
 
 
 @dataclass(frozen=True)
@@ -164,6 +164,7 @@ def build_onnx(
     batch_size: int | None = None,
     dtype: Any = np.float32,
     outside: BinaryIO | None = None,
+    spelling: type[OnnxOps] = OnnxOps,
 ) -> onnx.ModelProto:
     """From `input`, float32 [N, 3, H, W], to `boxes` and `scores`. `dtype` is that of the hidden layers.
 
@@ -178,7 +179,7 @@ def build_onnx(
     )
     model.graph.name = network.path.stem.encode(errors="replace").decode()
     graph, batch = OnnxGraph(model.graph, outside), batch_size or BATCH
-    ops = OnnxOps(graph, dtype)
+    ops = spelling(graph, dtype)
     graph.add_input("input", [batch, 3, network.image.height, network.image.width])
     images = Value(ops, "input", (-1, *network.image), CHANNELS_FIRST, np.float32)
     for name, x in predict(network, folded, images, ops).items():
