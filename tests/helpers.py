@@ -19,6 +19,7 @@ from yolo.training.trainer import train
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+FIXTURES = ROOT / "tests/fixtures"
 SCRATCH = "--model=yolotf-nano.cfg"
 
 TINY_CFG = """\

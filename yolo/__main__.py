@@ -17,7 +17,15 @@ VERBS = {
     "make_weights": "carry the leading layers of one network over to another",
     "summary": "print a network's layers, shapes, parameters and FLOPs",
     "configure": "list components, write a file of settings, or check one",
-    "demo": "run all of these on pictures drawn for the purpose",
+    "demo": "convert, train, freeze, detect and evaluate, on drawn pictures",
+}
+# What other tools call them.
+OTHER_NAMES = {
+    "convert": "make_tfrecords",
+    "export": "freeze",
+    "predict": "detect",
+    "val": "evaluate",
+    "map": "evaluate",
 }
 
 
@@ -31,7 +39,7 @@ def main() -> None:
     elif verb in VERBS:
         importlib.import_module(f"yolo.{verb}").main(arguments)
     else:
-        fail(f"unknown verb {verb!r}.{did_you_mean(verb, VERBS) or ' See yolotf --help.'}")
+        fail(f"unknown verb {verb!r}.{did_you_mean(OTHER_NAMES.get(verb, verb), VERBS) or ' See yolotf --help.'}")
 
 
 if __name__ == "__main__":

@@ -56,6 +56,11 @@ def find_config(name: PathArg | RemotePath, suffix: str) -> Location:
     raise YoloError(f"{path}: no such {suffix} file.{advice}")
 
 
+def find_cfg(path: Location) -> Location:
+    """A cfg, a shipped one by its name, or that of a run or export folder."""
+    return find_config(path / "model.cfg" if path.is_dir() else path, ".cfg")
+
+
 def read_text(path: Location, what: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a UTF-8 or UTF-16 file, with any BOM dropped and line ends as \\n."""
     if require_file(path, what).stat().st_size > max_bytes:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from yolo.config.command import run_command
 from yolo.config.settings import WeightsSettings
-from yolo.darknet.seeding import make_weights
+from yolo.training.seeding import make_weights
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

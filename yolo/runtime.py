@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import sys
 import threading
 from collections.abc import Iterator
@@ -25,6 +26,10 @@ def available_memory() -> int:
     limits = [Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")]
     words = [path.read_text().strip() for path in limits if path.is_file()]
     return min([psutil.virtual_memory().available, *(int(word) for word in words if word.isdecimal())])
+
+
+def has_nvidia_driver() -> bool:
+    return bool(shutil.which("nvidia-smi"))
 
 
 def uses_onednn() -> bool:

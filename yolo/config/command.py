@@ -33,6 +33,8 @@ def plain_errors() -> Iterator[None]:
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
         fail(f"{subject}{error.strerror or error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        fail("out of memory. Close other programs, or use a smaller model or --image_size.")
     except KeyboardInterrupt:
         fail("interrupted.", status=130)
 

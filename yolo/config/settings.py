@@ -34,6 +34,8 @@ SCRATCH_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
 MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "ModernLoss"}
 DEFAULT_OPSET = 17
+SCORE_THRESHOLD, IOU_THRESHOLD = 0.25, 0.45
+SCORING_THRESHOLD = 0.001  # Average precision counts far fainter detections than are worth showing.
 SHORT_NAMES = {"lr": "learning_rate"}
 
 Format = Literal["pb", "darknet", "onnx", "tflite", "saved_model", "opencv", "coreml"]
@@ -124,7 +126,7 @@ class TrainSettings(Settings):
     run_dir: AnyPath
     """Where checkpoints, weights, metrics and the report go. It may be on gs://."""
     model: LocalPath | None = None
-    """A Darknet .cfg, or a shipped one's name. Default: from the data, mostly with downloaded ImageNet weights."""
+    """A .cfg (a path or a shipped name), or a run or export folder to fine-tune. Default: from the data."""
     weights: Weights | None = None
     """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
     weights_labels: LocalPath | None = None
@@ -229,9 +231,9 @@ class WeightsSettings(Settings):
     """Make weights for a cfg from the leading layers that it shares with another. The rest start afresh."""
 
     from_model: LocalPath
-    """The .cfg that --from_weights belongs to: a path, or the name of a shipped one."""
-    from_weights: Weights
-    """The weights to take over."""
+    """The .cfg that --from_weights belongs to (a path or a shipped name), or a run or export folder."""
+    from_weights: Weights | None = None
+    """The weights to take over. Default: those of the folder."""
     model: LocalPath
     """The .cfg to make weights for."""
     output: LocalPath
@@ -263,9 +265,9 @@ class ModelSettings(Settings):
 
 
 class SuppressionSettings(Settings):
-    score_threshold: Share = 0.25
+    score_threshold: Share = SCORE_THRESHOLD
     """The lowest score that a file with NMS reports."""
-    iou_threshold: Share = 0.45
+    iou_threshold: Share = IOU_THRESHOLD
     """In a file with NMS, a box that overlaps a better one of its class by more than this is dropped."""
     max_per_class: Annotated[int, Field(ge=1, le=100_000)] = 300
     """The most boxes of one class that a file with NMS reports for a picture."""
@@ -335,9 +337,9 @@ class DetectSettings(DetectorSettings):
     """A picture, a folder of pictures, or a video."""
     output_dir: LocalPath = Path("results")
     """Where the results go."""
-    score_threshold: Share = 0.25
+    score_threshold: Share = SCORE_THRESHOLD
     """The lowest score to report."""
-    iou_threshold: Share = 0.45
+    iou_threshold: Share = IOU_THRESHOLD
     """A box that overlaps a better one of its class by more than this is dropped."""
     draw: bool = True
     """Write a drawn copy of each picture, or of the video."""
@@ -346,15 +348,15 @@ class DetectSettings(DetectorSettings):
 class EvaluateSettings(DetectorSettings):
     """Score a model on a split of a records folder."""
 
-    data: AnyPath
-    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc."""
+    data: AnyPath | None = None
+    """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc. Default: those of the run."""
     split: str = "val"
     """The split to score on."""
     output: LocalPath | None = None
     """A JSON file for the figures."""
-    score_threshold: Share = 0.001
+    score_threshold: Share = SCORING_THRESHOLD
     """The lowest score that counts as a detection."""
-    iou_threshold: Share = 0.45
+    iou_threshold: Share = IOU_THRESHOLD
     """A box that overlaps a better one of its class by more than this is dropped."""
 
 

@@ -9,15 +9,13 @@ from yolo.darknet.heads import AnchorHead
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Activated, Convolution, Local, Pool
 from yolo.darknet.network import Network, read_network
-from yolo.files import find_config
+from yolo.files import find_cfg
 
 logger = logging.getLogger(__name__)
 
 
 def print_summary(settings: SummarySettings) -> None:
-    network = read_network(
-        find_config(settings.model / "model.cfg" if settings.model.is_dir() else settings.model, ".cfg")
-    )
+    network = read_network(find_cfg(settings.model))
     if settings.image_size:
         network = network.with_size(settings.image_size)
     flops = sum(layer.flops for layer in network.layers)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
@@ -78,7 +79,8 @@ def compile_records(settings: RecordsSettings) -> Path:
         logger.info(f"Problems (all are listed in summary.json):\n{format_problems(problems)}")
     replaced = ", in place of the earlier records" if earlier_files else ""
     logger.info(f"Wrote {summary['images']:,} images and {summary['boxes']:,} boxes to {output_dir}{replaced}.")
-    logger.info(f"See them in {output_dir / REPORT_FILE}.")
+    flags = shlex.join([f"--data={output_dir}", f"--run_dir={Path('runs', output_dir.resolve().name)}"])
+    logger.info(f"See them in {output_dir / REPORT_FILE}. Train on them with: yolotf train {flags}")
     return output_dir
 
 

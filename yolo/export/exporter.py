@@ -62,7 +62,7 @@ def export_model(settings: FreezeSettings) -> Path:
     folder = settings.output_dir or home / "export"
     if model.path.resolve().parent == folder.resolve():
         raise YoloError(f"{folder}: the model's own weights are in this folder. Choose another --output_dir.")
-    records = samples.open_samples(settings, model)
+    records = samples.open_samples(settings)
     train = records.split(records.train_name) if records else None
     val = records.split(settings.split) if records and settings.precision == "int8" else None
     info = _describe(model)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo.config.flags import read_arguments
-from yolo.config.settings import FreezeSettings, TrainSettings
+from yolo.config.settings import FreezeSettings
 from yolo.console import progress, table
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
@@ -20,8 +19,7 @@ from yolo.inference.evaluation import detect_split, format_score, map_labels, pr
 from yolo.inference.resizing import prepare
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.runs.export_info import ModelInfo
-from yolo.runs.locate import DarknetModel
-from yolo.storage import as_location
+from yolo.runs.locate import records_of_run
 
 logger = logging.getLogger(__name__)
 
@@ -29,17 +27,10 @@ SPREAD_PICTURES = 100  # For calibration, from all over the split...
 PICTURES_PER_CLASS = 5  # ...and then more, until each class is in this many.
 
 
-def open_samples(settings: FreezeSettings, model: DarknetModel) -> Records | None:
+def open_samples(settings: FreezeSettings) -> Records | None:
     data = settings.data
     if data is None and settings.precision == "int8":
-        if model.run and model.run.settings.is_file():
-            data = as_location(
-                str(read_arguments(TrainSettings, [f"--flagfile={model.run.settings}"]).tree.get("data"))
-            )
-        if data is None or not data.exists():
-            raise YoloError(
-                f"{model.path}: int8 is calibrated and scored on your pictures. Give their records as --data."
-            )
+        data = records_of_run(settings.model, "int8 is calibrated and scored on your pictures")
     return open_any_records(data) if data else None
 
 

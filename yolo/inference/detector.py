@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from yolo.config.settings import IOU_THRESHOLD, SCORE_THRESHOLD
 from yolo.datasets.images import decode_pixels, read_image_bytes, upright_rgb
 from yolo.datasets.problems import UnusableError
 from yolo.errors import YoloError
@@ -45,7 +46,10 @@ class Detector:
         return 2 * self.engine.workers * self.engine.batch_size
 
     def detect(
-        self, images: ImageArg | Iterable[ImageArg], score_threshold: float = 0.25, iou_threshold: float = 0.45
+        self,
+        images: ImageArg | Iterable[ImageArg],
+        score_threshold: float = SCORE_THRESHOLD,
+        iou_threshold: float = IOU_THRESHOLD,
     ) -> list[Detections]:
         """One result for each image. An image is a path, a PIL image or a uint8 RGB array; EXIF turns are applied."""
         if isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo.config.settings import EvaluateSettings
+from yolo.config.settings import IOU_THRESHOLD, SCORING_THRESHOLD, EvaluateSettings
 from yolo.console import progress, table
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
@@ -21,7 +21,7 @@ from yolo.metrics.boxes import Picture
 from yolo.metrics.coco import coco_scores
 from yolo.metrics.pool import Pool
 from yolo.metrics.voc import mean_score, rank_detections
-from yolo.runs.locate import locate_from_settings
+from yolo.runs.locate import locate_from_settings, records_of_run
 from yolo.threads import map_ahead
 
 logger = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ def detect_split(
     detector: Detector,
     prepared: Iterable[tuple[Record, Prepared]],
     label_map: np.ndarray,
-    score_threshold: float = EvaluateSettings.model_fields["score_threshold"].default,
-    iou_threshold: float = EvaluateSettings.model_fields["iou_threshold"].default,
+    score_threshold: float = SCORING_THRESHOLD,
+    iou_threshold: float = IOU_THRESHOLD,
 ) -> list[Picture]:
     """Truths beside detections. `label_map` gives the records' label for each of the model's, or -1."""
     pictures = []
@@ -66,7 +66,8 @@ def format_score(score: float | None) -> str:
 
 def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     """Prints the figures, writes them if asked, and returns them."""
-    split = open_any_records(settings.data).split(settings.split)
+    data = settings.data or records_of_run(settings.model, "a model is scored on labelled pictures")
+    split = open_any_records(data).split(settings.split)
     model = locate_from_settings(settings)
     label_map = map_labels(model.info.classes, split)
     if settings.output:
@@ -83,7 +84,7 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
         "score_floor": detector.score_floor,
     }
     if report["ap50"] is None:
-        raise YoloError(f"{settings.data}: the {split.name} split has no boxes to score against. Use another --split.")
+        raise YoloError(f"{data}: the {split.name} split has no boxes to score against. Use another --split.")
     logger.info(_describe(report))
     if settings.output:
         write_json(settings.output, report)

@@ -1,7 +1,6 @@
 """From a located model to a detector. A runtime is imported only here, after the files have been checked."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +12,7 @@ from yolo.inference.engine import Engine
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.foreign import ForeignModel
 from yolo.runs.locate import DarknetModel, ExportedModel, Model
-from yolo.runtime import start_tensorflow
+from yolo.runtime import has_nvidia_driver, start_tensorflow
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _NO_BLOB = BlobSettings()
 def open_detector(model: Model, settings: DetectorSettings) -> Iterator[Detector]:
     """For a command: it says what runs the model, and at the end what each layer took."""
     detector = load_detector(model, settings.engine, settings.blob, settings.profile)
-    could_be_faster = isinstance(model, DarknetModel) and not (has_extra("onnx") or _has_gpu())
+    could_be_faster = isinstance(model, DarknetModel) and not (has_extra("onnx") or has_nvidia_driver())
     advice = f". On a CPU, ONNX Runtime is faster: {install_command('onnx')}" * could_be_faster
     logger.info(f"Engine: {detector.engine.name}{advice}")
     yield detector
@@ -60,15 +59,11 @@ def load_detector(
     return Detector(opened, model.info)
 
 
-def _has_gpu() -> bool:
-    return bool(shutil.which("nvidia-smi"))
-
-
 def _able_engines(model: Model) -> list[EngineName]:
     """The fastest that is installed comes first."""
     if isinstance(model, DarknetModel):
         prefers_onnx = has_extra("onnx")
-        if prefers_onnx and _has_gpu():
+        if prefers_onnx and has_nvidia_driver():
             from yolo.inference import onnx_engine
 
             prefers_onnx = onnx_engine.has_gpu()

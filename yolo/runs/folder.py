@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from yolo.errors import YoloError
 from yolo.files import PARTIAL_SUFFIX, move, read_json, read_text, write_json, write_text
@@ -24,6 +24,20 @@ class RunInfo(BaseModel):
     weights_sha256: str | None  # Of the file that it started from.
     picks_best: bool  # Whether the validation scores may choose a model. If not, the best is the last.
     pinned_steps: list[int] = []  # Those that --keep_every_hours keeps for good.
+
+
+class _Metrics(BaseModel):
+    """What is read back from a line of metrics.jsonl."""
+
+    step: int
+    ap50: FiniteFloat | None
+    ap50_per_class: dict[str, FiniteFloat | None]
+
+
+def best_step(rows: Sequence[Mapping[str, Any]], steps: Iterable[int]) -> int:
+    """Of these steps, the one with the highest AP50 in the rows. The later wins a tie, or if there is no score."""
+    scores = {row["step"]: row["ap50"] for row in rows if row["ap50"] is not None}
+    return max(steps, key=lambda step: (scores.get(step, -1), step))
 
 
 @dataclass(frozen=True)
@@ -96,19 +110,19 @@ class RunFolder:
 
     def metrics(self) -> list[dict[str, Any]]:
         text = read_text(self.metrics_file, "the run's metrics") if self.metrics_file.exists() else ""
-        try:
-            return [json.loads(line) for line in text.split("\n") if line.strip()]
-        except json.JSONDecodeError:
-            raise YoloError(f"{self.metrics_file}: a line is not JSON. Mend or remove that line.") from None
+        lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        for number, line in lines:
+            try:
+                _Metrics.model_validate_json(line, strict=True)
+            except ValidationError:
+                raise YoloError(f"{self.metrics_file}:{number}: this line is damaged. Mend or remove it.") from None
+        return [json.loads(line) for _, line in lines]
 
     def write_metrics(self, rows: Sequence[dict[str, Any]]) -> None:
         write_text(self.metrics_file, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
     def best_step(self, steps: Sequence[int]) -> int:
-        """Of these steps, the one with the highest validation AP50. The later wins a tie, or if there is no score."""
-        rows = self.metrics() if self.info().picks_best else []
-        scores = {row["step"]: row["ap50"] for row in rows if row["ap50"] is not None}
-        return max(steps, key=lambda step: (scores.get(step, -1), step))
+        return best_step(self.metrics() if self.info().picks_best else [], steps)
 
     def files_of(self, step: int) -> list[Location]:
         """A save's files, in an order of removal that never leaves an index without its data."""

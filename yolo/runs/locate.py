@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
-from yolo.config.settings import ModelSettings
+from yolo.config.flags import read_arguments
+from yolo.config.settings import ModelSettings, TrainSettings
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays, read_weights
 from yolo.datasets.names import read_names
@@ -32,6 +33,12 @@ class DarknetModel(NamedTuple):
     @property
     def info(self) -> ModelInfo:
         return ModelInfo.of(self.network, self.names)
+
+
+class DarknetFiles(NamedTuple):
+    cfg: Path
+    weights: Path
+    names: Path | None
 
 
 class ExportedModel(NamedTuple):
@@ -76,6 +83,32 @@ def locate_model(
     if network.array_shapes() != located.network.array_shapes():
         raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
     return located._replace(network=network)
+
+
+def records_of_run(model: Location, purpose: str) -> Location:
+    """The records that a model was trained on, if it is a run folder or lies in one, as its export does."""
+    path = model.absolute()
+    for run in map(RunFolder, (path, path.parent, path.parent.parent)):
+        if run.info_file.is_file() and run.settings.is_file():
+            data = as_location(str(read_arguments(TrainSettings, [f"--flagfile={run.settings}"]).tree.get("data")))
+            if data.exists():
+                return data
+    raise YoloError(f"{model}: {purpose}. Give their records as --data.")
+
+
+def darknet_files(path: Path) -> DarknetFiles | None:
+    """Those of a run folder, a checkpoint, an export folder or a .weights file. For a cfg, None."""
+    if named := CHECKPOINT_NAME.fullmatch(path.name):
+        path = Path(str(RunFolder(path.absolute().parent.parent).weights(int(named[1]))))
+    if not (path.is_dir() or path.suffix.lower() in (".weights", *EXPORT_SUFFIXES)):
+        return None
+    model = locate_model(path)
+    if not isinstance(model, DarknetModel) or model.path.suffix.lower() != ".weights":
+        raise YoloError(
+            f"{path}: training starts from Darknet files, and this has none. Give the run folder or its cfg."
+        )
+    names = _stored_names(model.network.path)
+    return DarknetFiles(Path(str(model.network.path)), Path(str(model.path)), Path(str(names)) if names else None)
 
 
 def _main_file(path: Location) -> Location:
@@ -147,10 +180,15 @@ def _from_cfg(cfg: Location, weights: Location | None) -> DarknetModel:
         if not weights.is_file():
             raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --weights.")
     arrays = read_weights(weights, network)
+    stored = _stored_names(cfg)
+    names = _read_names(stored, network.classes) if stored else list(map(str, range(network.classes)))
+    return DarknetModel(network, arrays, names, weights)
+
+
+def _stored_names(cfg: Location) -> Location | None:
     run = RunFolder(cfg.parent)
     stored = run.labels if cfg == run.cfg and run.info_file.is_file() else cfg.with_suffix(".names")
-    names = _read_names(stored, network.classes) if stored.is_file() else list(map(str, range(network.classes)))
-    return DarknetModel(network, arrays, names, weights)
+    return stored if stored.is_file() else None
 
 
 def _from_saved(path: Location, choice: str) -> DarknetModel:

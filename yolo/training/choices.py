@@ -1,5 +1,6 @@
 """The modern recipe's rules for what the user leaves open."""
 
+import logging
 import math
 
 import numpy as np
@@ -7,10 +8,15 @@ import numpy as np
 from yolo.components import Optimizer
 from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
+from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.training.survey import Survey
 
+logger = logging.getLogger(__name__)
+
 SIZE_STEP = 32
+TOO_SMALL_PIXELS = 6  # Of a box's mean side in the input.
+LARGEST_ADVISED_SIDE = 1600
 SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure in the input.
 SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
 SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
@@ -37,6 +43,24 @@ def choose_input_size(survey: Survey) -> ImageSize:
     side = np.clip(SMALL_OBJECT_PIXELS / small, min(SIDE_RANGE[0], max(source_side, 96)), SIDE_RANGE[1])
     aspect = np.clip(np.median(survey.sizes_wh[:, 0] / survey.sizes_wh[:, 1]), 1 / 8, 8)
     return ImageSize(*(SIZE_STEP * max(2, math.ceil(side * aspect**power / SIZE_STEP - 0.25)) for power in (0.5, -0.5)))
+
+
+def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) -> None:
+    sides = np.sqrt(survey.boxes_in_input(network.size_wh, network.letterbox).prod(axis=1))
+    label, typical = min(survey.per_class(sides, 0.5).items(), key=lambda item: item[1])
+    side, boxes = min(
+        (typical, f"half the boxes of {classes[label]}"), (np.quantile(sides, 0.2), "a fifth of the boxes")
+    )
+    if side < TOO_SMALL_PIXELS:
+        larger = ImageSize(
+            *(SIZE_STEP * math.ceil(x * 2 * TOO_SMALL_PIXELS / side / SIZE_STEP) for x in network.size_wh)
+        )
+        can_grow = max(larger) <= LARGEST_ADVISED_SIDE and not network.has_fixed_size
+        advice = f"Use --image_size={larger}, or cut" if can_grow else "Cut"
+        logger.warning(
+            f"at an input of {ImageSize(*network.size_wh)}, {boxes} measure {side:.1f} pixels or less, which is too "
+            f"small to find well. {advice} the pictures into tiles."
+        )
 
 
 def choose_batch_size(images: int) -> int:

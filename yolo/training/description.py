@@ -16,7 +16,7 @@ Scores = Mapping[str, float | None]  # AP50 by class name.
 def describe_plan(plan: Plan) -> str:
     network, settings, classes = plan.network, plan.settings, plan.start.classes
     scoring = (
-        f"{plan.val.name}, {plan.val.images:,} images, every {plan.validate_every_steps:,} steps"
+        f"{plan.val.name}, {plan.val.images:,} images, every {min(plan.validate_every_steps, plan.steps):,} steps"
         if plan.val
         else "none"
     )

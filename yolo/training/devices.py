@@ -1,6 +1,8 @@
 """The devices that a run trains on, and how they divide a batch."""
 
+import logging
 import math
+import os
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,9 +10,12 @@ import tensorflow as tf
 
 from yolo.config.settings import TrainSettings
 from yolo.errors import YoloError
+from yolo.runtime import has_nvidia_driver
 from yolo.training import hosts
 from yolo.training.cluster import Cluster
 from yolo.training.plan import Plan
+
+logger = logging.getLogger(__name__)
 
 MIN_NORM_PICTURES = 4  # Batch norm on fewer is too noisy to learn well.
 
@@ -80,6 +85,11 @@ def _choose_gpus(settings: TrainSettings) -> list[tf.config.PhysicalDevice]:
         raise YoloError(
             f"TensorFlow sees {len(present)} GPUs, so --gpus and --gpu_memory_fraction cannot be met. They count "
             "from 0. Leave these flags out, or set TF_CPP_MIN_LOG_LEVEL=0 to see why a GPU is not found."
+        )
+    if not (present or settings.cpu_devices or "CUDA_VISIBLE_DEVICES" in os.environ) and has_nvidia_driver():
+        logger.warning(
+            "there is an NVIDIA driver, but TensorFlow finds no GPU, so the run is on the CPU. Install its libraries "
+            'with: pip install "tensorflow[and-cuda]". TF_CPP_MIN_LOG_LEVEL=0 shows what is missing.'
         )
     chosen = [present[number] for number in numbers]
     tf.config.set_visible_devices(chosen, "GPU")

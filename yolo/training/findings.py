@@ -8,7 +8,7 @@ from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from yolo import pages
-from yolo.config.settings import DetectSettings
+from yolo.config.settings import SCORE_THRESHOLD
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.records import Split
 from yolo.metrics.boxes import Picture
@@ -64,7 +64,7 @@ def examine(step: int, split: Split, pictures: Sequence[Picture]) -> Findings:
     """Takes the split's first pictures, in order."""
     ranking = rank_detections(pictures, len(split.classes))
     point = ranking.best_f1()
-    threshold = point.threshold if point else DetectSettings.model_fields["score_threshold"].default
+    threshold = point.threshold if point else SCORE_THRESHOLD
     pictures = [above(picture, threshold) for picture in pictures]
     pairs = list(map(outcomes, pictures))
     mistakes = np.array([np.count_nonzero(rows[:, 0] != rows[:, 1]) for rows in pairs])

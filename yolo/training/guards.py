@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo.config.settings import DetectSettings
+from yolo.config.settings import SCORE_THRESHOLD
 from yolo.darknet.layers import Convolution
 from yolo.errors import YoloError
 from yolo.metrics.boxes import Picture
@@ -62,13 +62,12 @@ def nothing_detected(curve: np.ndarray, pictures: Sequence[Picture], ap50: float
     tenth = math.ceil(len(curve) / 10)
     start, end = curve[:tenth, 1].mean(), curve[-tenth:, 1].mean()
     best = max(float(picture.scores.max(initial=0)) for picture in pictures)
-    threshold = DetectSettings.model_fields["score_threshold"].default
-    if ap50 is None or (best > threshold and ap50 >= NO_AP50):
+    if ap50 is None or (best > SCORE_THRESHOLD and ap50 >= NO_AP50):
         return None
     return (
         f"the loss has gone from {start:.3g} to {end:.3g}, but nothing is detected in {split}: AP50 is {ap50:.3f}, "
-        f"and the best score is {best:.2f} where detect asks for {threshold}. Train for more --steps, raise "
-        "--image_size if the objects are small, and check with --preview=4 that the boxes lie on them."
+        f"and the best score is {best:.2f} where detect asks for {SCORE_THRESHOLD}. Train for more --steps, "
+        "raise --image_size if the objects are small, and check with --preview=4 that the boxes lie on them."
     )
 
 

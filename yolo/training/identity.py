@@ -3,18 +3,16 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 
 from yolo.config.flags import flag_values, format_flagfile, parse_flags
-from yolo.config.settings import BACKBONE_NETWORK, SCRATCH_NETWORK, TrainSettings
-from yolo.darknet.backbone import BACKBONE
+from yolo.config.settings import TrainSettings
 from yolo.darknet.network import read_network
 from yolo.datasets.names import write_names
 from yolo.errors import YoloError
 from yolo.files import write_json, write_text
 from yolo.runs.folder import RunFolder, RunInfo
 from yolo.training.plan import Plan
-from yolo.training.start import Start
+from yolo.training.start import FROM_IMAGENET, FROM_SCRATCH, Start
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +32,7 @@ def with_recorded_choices(settings: TrainSettings, run: RunFolder) -> TrainSetti
     recorded = _recorded(run)
     # Leaving --keep out of a later command must not remove saves that the run was told to keep.
     choices: dict[str, object] = {} if "keep" in settings.model_fields_set else {"keep": recorded.keep}
-    starts = (Path(SCRATCH_NETWORK), None), (Path(BACKBONE_NETWORK), BACKBONE)
-    if not (settings.model or settings.weights) and (recorded.model, recorded.weights) in starts:
+    if not (settings.model or settings.weights) and (recorded.model, recorded.weights) in (FROM_SCRATCH, FROM_IMAGENET):
         choices |= {"model": recorded.model, "weights": recorded.weights}
     if not (settings.steps or settings.epochs) and settings.recipe == "modern":
         choices["steps"] = recorded.steps

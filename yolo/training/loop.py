@@ -11,7 +11,7 @@ import tensorflow as tf
 from yolo.console import progress as progress_bar
 from yolo.errors import YoloError
 from yolo.metrics.voc import mean_score
-from yolo.runs.folder import RunFolder
+from yolo.runs.folder import RunFolder, best_step
 from yolo.runs.saver import STEP_NAME
 from yolo.runtime import uses_onednn
 from yolo.training import guards, hosts
@@ -150,8 +150,8 @@ class Loop:
         return arrays
 
     def _is_best(self) -> bool:
-        scores = [row["ap50"] or 0 for row in self._rows]
-        return scores[-1] == max(scores)
+        steps = [row["step"] for row in self._rows]
+        return best_step(self._rows, steps) == steps[-1]
 
     def _validate(self, should_stop: Callable[[], bool]) -> bool:
         """Adds a line of metrics, unless a stop cuts it short."""

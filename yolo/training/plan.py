@@ -1,5 +1,6 @@
 """Everything about a run that follows from the data. Nothing here needs TensorFlow, so faults show at once."""
 
+import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -22,16 +23,14 @@ from yolo.files import find_config, shipped_configs
 from yolo.runtime import available_memory
 from yolo.storage import Location
 from yolo.training.anchors import anchor_recall, fit_anchors
-from yolo.training.choices import SIZE_STEP, choose_input_size
+from yolo.training.choices import choose_input_size, warn_of_small_boxes
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
-from yolo.training.start import Start, choose_model, find_start
+from yolo.training.start import Start, choose_start, find_start, with_named_start
 from yolo.training.survey import Survey, survey_split
 
 logger = logging.getLogger(__name__)
 
 CACHE_SHARE = 0.25
-TOO_SMALL_PIXELS = 6  # Of a box's mean side in the input.
-LARGEST_ADVISED_SIDE = 1600
 
 
 @dataclass(frozen=True)
@@ -75,13 +74,15 @@ class Plan:
 
 
 def plan_run(settings: TrainSettings) -> Plan:
-    records = open_any_records(settings.data)
+    settings, records = with_named_start(settings), open_any_records(settings.data)
     train, val, picks_best = _choose_splits(records, settings)
-    survey = survey_split(train)
-    model, weights = choose_model(settings, survey, train.images)
+    surveyed = functools.cache(lambda: survey_split(train))  # A fault in a named cfg need not wait for it.
+    model, weights = (
+        (settings.model, settings.weights) if settings.model else choose_start(settings, surveyed(), train.images)
+    )
     settings = settings.model_copy(update={"model": model, "weights": weights})
     network = _read_network(find_config(model, ".cfg"), len(train.classes))
-    start = find_start(settings, network, train.classes)
+    start, survey = find_start(settings, network, train.classes), surveyed()
     network, has_fitted_anchors = _fit_network(network, settings, survey)
     if settings.recipe == "darknet":
         recipe = darknet_recipe(settings, network, train.images)
@@ -118,7 +119,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         has_fitted_anchors=has_fitted_anchors,
     )
     _check(plan)
-    _warn_of_small_boxes(network, survey, train.classes)
+    warn_of_small_boxes(network, survey, train.classes)
     return plan
 
 
@@ -171,24 +172,6 @@ def _check(plan: Plan) -> None:
         logger.warning(
             f"layer {untaught[0]} is frozen although it starts afresh. Give --weights that fill the frozen layers, "
             f"or --freeze_layers={untaught[0] if plan.initial.loaded else 0}."
-        )
-
-
-def _warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) -> None:
-    sides = np.sqrt(survey.boxes_in_input(network.size_wh, network.letterbox).prod(axis=1))
-    label, typical = min(survey.per_class(sides, 0.5).items(), key=lambda item: item[1])
-    side, boxes = min(
-        (typical, f"half the boxes of {classes[label]}"), (np.quantile(sides, 0.2), "a fifth of the boxes")
-    )
-    if side < TOO_SMALL_PIXELS:
-        larger = ImageSize(
-            *(SIZE_STEP * math.ceil(x * 2 * TOO_SMALL_PIXELS / side / SIZE_STEP) for x in network.size_wh)
-        )
-        can_grow = max(larger) <= LARGEST_ADVISED_SIDE and not network.has_fixed_size
-        advice = f"Use --image_size={larger}, or cut" if can_grow else "Cut"
-        logger.warning(
-            f"at an input of {ImageSize(*network.size_wh)}, {boxes} measure {side:.1f} pixels or less, which is too "
-            f"small to find well. {advice} the pictures into tiles."
         )
 
 

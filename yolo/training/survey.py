@@ -25,8 +25,10 @@ class Survey:
 
     def per_class(self, values: np.ndarray, quantile: float) -> dict[int, float]:
         """A quantile of each class's share of values [K], for the classes that have boxes."""
-        labels = np.unique(self.labels).tolist()
-        return {label: float(np.quantile(values[self.labels == label], quantile)) for label in labels}
+        order = np.argsort(self.labels)
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        shares = zip(labels.tolist(), np.split(values[order], starts[1:]), strict=True)
+        return {label: float(np.quantile(share, quantile)) for label, share in shares}
 
     def boxes_in_input(self, input_wh: tuple[int, int], letterbox: bool) -> np.ndarray:
         """[K, 2]: the boxes' sizes in input pixels."""

@@ -9,7 +9,8 @@ from yolo.darknet.summary import layer_table
 from yolo.darknet.transfer import read_source, take_leading
 from yolo.darknet.weights import write_weights
 from yolo.errors import YoloError
-from yolo.files import find_config
+from yolo.files import find_cfg
+from yolo.runs.locate import darknet_files
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +18,12 @@ logger = logging.getLogger(__name__)
 def make_weights(settings: WeightsSettings) -> None:
     if settings.output.exists():
         raise YoloError(f"{settings.output}: would be overwritten. Move it, or choose another --output.")
-    network = read_network(find_config(settings.model, ".cfg"))
-    source = read_source(settings.from_weights, read_body(find_config(settings.from_model, ".cfg")))
+    network = read_network(find_cfg(settings.model))
+    files = None if settings.from_weights else darknet_files(settings.from_model)
+    cfg, weights = files[:2] if files else (find_cfg(settings.from_model), settings.from_weights)
+    if not weights:
+        raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --from_weights.")
+    source = read_source(weights, read_body(cfg))
     transfer = take_leading(source, network, fresh_weights(network, settings.seed))
     settings.output.parent.mkdir(parents=True, exist_ok=True)
     write_weights(settings.output, network, transfer.arrays)
