@@ -75,7 +75,7 @@ schedule:
 
 _SHARD = "records/shapes-train.tfrecord-00000-of-00001"
 _ON = "--data=records --run_dir=new"
-_DETECT = "detect --source=data/a.jpg --nodraw --model="
+_DETECT = "detect --source=data/a.jpg --score_threshold=0.001 --model="
 _READ_RECORDS = ["evaluate --model=run --data=records --split=train", f"plan {_ON} --model=net.cfg"]
 _TRAIN = f"train {_ON} --steps=2 --model="
 _CONVERT = "make_tfrecords --output_dir=new --workers=1 --data_dir="
@@ -178,6 +178,8 @@ def run(command):
     starts = [line.partition(" ")[0] for line in stderr.getvalue().splitlines() if not line.startswith("  ")]
     assert [start for start in starts if start != "warning:"] == ["error:"] * status, stderr.getvalue()
     assert len(stderr.getvalue()) < 20_000, stderr.getvalue()[:1000]
+    if verb == "detect" and not status:
+        assert not re.search(r"[ \[](NaN|-?Infinity)", Path("results/detections.json").read_text())
     return not status
 
 

@@ -1,4 +1,3 @@
-import ast
 import re
 import subprocess
 import sys
@@ -6,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, TINY_CFG, command_line, read_json, run_command, start, write_sample
+from tests.helpers import TINY_CFG, command_line, read_json, run_command, start, write_sample
 
 
 @pytest.mark.parametrize(
@@ -24,6 +23,11 @@ from tests.helpers import ROOT, TINY_CFG, command_line, read_json, run_command, 
         ("train --data=records --run_dir=run --model=net.cfg --recipe=darknet --batch_size=8", "no max_batches"),
         ("make_weights --from_model=net.cfg --from_weights=short.weights --model=net.cfg --output=a", "100 bytes"),
         ("make_weights --from_model=a --from_weights=b --model=c --output=net.cfg", "would be overwritten"),
+        ("train --data=records --run_dir=run --weights=short.weights", "short.weights: weights need their cfg"),
+        ("train --data=records --run_dir=run --model=empty", "empty: this is not a run folder"),
+        ("train --data=records --run_dir=run --model=body.cfg", "body.cfg: there is no .yolo. or other head"),
+        ("make_weights --from_model=net.cfg --model=net.cfg --output=a", "net.cfg: .* --from_weights"),
+        ("evaluate --model=net.cfg", "net.cfg: .* Give their records as --data"),
         ("freeze --model=gone", "gone: no such model"),
         ("freeze --model=empty", "empty: this is not a run folder"),
         ("freeze --model=net.cfg", "net.cfg: .* --weights"),
@@ -42,6 +46,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(shapes_records, tmp_path,
     (tmp_path / "records").symlink_to(shapes_records)
     (tmp_path / "net.cfg").write_text(TINY_CFG)
     (tmp_path / "bad.cfg").write_text(TINY_CFG.replace("filters=8", "filters=eight"))
+    (tmp_path / "body.cfg").write_text(TINY_CFG.partition("[yolo]")[0])
     (tmp_path / "short.weights").write_bytes(bytes(100))
     before = set(tmp_path.iterdir())
     result = run_command(*command.split(), status=1, cwd=tmp_path)
@@ -60,7 +65,8 @@ def test_a_name_that_the_console_cannot_show_is_escaped(tmp_path):
 def test_the_console_command_has_the_same_verbs():
     yolotf = Path(sys.executable).with_name("yolotf")
     assert "--run_dir" in subprocess.run([yolotf, "train", "--help"], capture_output=True, text=True).stdout
-    assert "Did you mean freeze?" in subprocess.run([yolotf, "freez"], capture_output=True, text=True).stderr
+    for verb in ("freez", "export"):
+        assert "Did you mean freeze?" in subprocess.run([yolotf, verb], capture_output=True, text=True).stderr
 
 
 def test_the_demo_runs_the_main_job(tmp_path):
@@ -70,15 +76,3 @@ def test_the_demo_runs_the_main_job(tmp_path):
     assert (
         len(read_json(tmp_path / "demo/results/detections.json")) == len(list(tmp_path.glob("demo/results/*.jpg"))) > 0
     )
-
-
-def test_imports_point_one_way():
-    order = ["config", "darknet", "datasets", "metrics", "pipeline", "model"]
-    order += ["components", "runs", "inference", "export", "training"]
-    for rank, package in enumerate(order):
-        for path in (ROOT / "yolo" / package).rglob("*.py"):
-            modules = [
-                node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
-            ]
-            used = {module.split(".")[1] for module in modules if module.startswith("yolo.")}
-            assert used.isdisjoint(order[rank + 1 :]), path

@@ -10,9 +10,11 @@ import pytest
 from PIL import Image
 
 import yolo
+from benchmarks.run import BenchmarkSettings
 from tests.helpers import ROOT, user_environment
 from yolo.config.flags import parse_flags
-from yolo.config.settings import TrainSettings
+from yolo.config.resolving import flat_options
+from yolo.config.settings import COMMANDS, SHORT_NAMES, ConfigureSettings, TrainSettings
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 RUNTIMES = ROOT / "docs/runtimes.md"
@@ -20,6 +22,10 @@ RUNTIMES = ROOT / "docs/runtimes.md"
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def prose(page):
+    return re.sub("(?s)```.*?```", "", page.read_text())
 
 
 EXAMPLES = {f"{page.stem}-{number}": text for page in PAGES for number, text in enumerate(blocks(page, "python"))}
@@ -62,8 +68,28 @@ def test_the_cpp_program_finds_the_best_box(project):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", re.sub("(?s)```.*?```", "", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", prose(target))
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in prose(ROOT / "README.md")
+    ] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_flags_in_the_text_exist(page):
+    classes = [*COMMANDS.values(), ConfigureSettings, BenchmarkSettings]
+    known = {name for cls in classes for name, _ in flat_options(cls)} | {*SHORT_NAMES, "help", "flagfile", "config"}
+    known |= {name.partition(".")[0] for name in known} | {"components", "logdir"}  # The last is TensorBoard's.
+    text = re.sub(r"(?m)^\|[^|]*", "", prose(page)) if page.name == "migrating.md" else prose(page)
+    named = re.findall(r"(?<=[` ])--((?:augment\.|blob\.)?\w+)", text)
+    assert [name for name in named if name not in known and name.removeprefix("no") not in known] == []
 
 
 def test_the_settings_page_says_one_thing_twice(tmp_path):

@@ -80,6 +80,8 @@ def read_json(path: Location, what: str) -> Any:
         return json.loads(read_text(path, what))
     except json.JSONDecodeError as error:
         raise YoloError(f"{path}:{error.lineno}: damaged ({error.msg}). Restore {what} or make it again.") from None
+    except (ValueError, RecursionError):
+        raise YoloError(f"{path}: damaged (too long a number, or too deep). Restore {what} or make it again.") from None
 
 
 @contextmanager

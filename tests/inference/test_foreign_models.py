@@ -44,14 +44,18 @@ message_type { name: "Net" field { name: "layer" number: 100 label: LABEL_REPEAT
 BLOB = {"scale": 1 / 127.5, "mean": 127.5}
 
 
-@pytest.fixture
-def caffe(tmp_path):
+def write_caffe(folder):
     net = message_class(CAFFE_PROTO, "Net")()
     conf = np.reshape([[0, 0, 0], [-1, 0, 1], [1, 0, -1]], (3, 3, 1, 1))  # On blue, green and red.
     for name, arrays in {"loc": [np.zeros((4, 3, 1, 1)), np.zeros(4)], "conf": [conf, np.array([1, 0, 0])]}.items():
         net.layer.add(name=name, blobs=[{"data": each.ravel(), "shape": {"dim": each.shape}} for each in arrays])
-    (tmp_path / "ssd.caffemodel").write_bytes(net.SerializeToString())
-    (tmp_path / "ssd.prototxt").write_text(PROTOTXT)
+    (folder / "ssd.caffemodel").write_bytes(net.SerializeToString())
+    (folder / "ssd.prototxt").write_text(PROTOTXT)
+
+
+@pytest.fixture
+def caffe(tmp_path):
+    write_caffe(tmp_path)
     (tmp_path / "names.txt").write_text("red\nblue\n")
     return {"model": tmp_path / "ssd.prototxt", "labels": tmp_path / "names.txt", "image_size": (32, 32)}
 

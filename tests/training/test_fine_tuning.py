@@ -8,8 +8,11 @@ import yolo
 from tests.helpers import SCRATCH, make_records, read_json, run_command
 from tests.training.test_plan import plan
 from tests.training.test_runs import score_defaults
+from yolo.darknet.network import read_network
+from yolo.darknet.weights import read_weights
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError
+from yolo.runs.locate import locate_model
 
 
 def test_a_coco_model_keeps_its_size_decoding_anchors_and_body(fastest, shapes_records):
@@ -29,6 +32,21 @@ def test_old_names_decide_the_order_only_when_all_remain(trained, shapes_records
     names.write_text("star\ncircle")
     with pytest.raises(YoloError, match=r"old.names: this lists 2 names, but .* has 4 classes"):
         plan(shapes_records, **settings)
+
+
+def test_a_run_a_checkpoint_or_an_export_brings_its_cfg_weights_and_names(trained, exported, shapes_records):
+    run, last = (
+        trained[0],
+        read_weights(trained[0] / "binaries/model-400.weights", read_network(trained[0] / "model.cfg")),
+    )
+    for start in ({"model": run / "backup/model.ckpt-400"}, {"model": exported}, {"model": None, "weights": exported}):
+        found = plan(shapes_records, **start)
+        assert found.start.old_classes == ["circle", "square", "star", "triangle"]
+        assert found.network.size_wh == (160, 128) and not found.has_fitted_anchors
+        assert all(np.array_equal(found.initial.arrays[name], array) for name, array in last.items())
+    assert plan(shapes_records, model=run).settings.weights == locate_model(run).path
+    with pytest.raises(YoloError, match=r"model\.onnx: training starts from Darknet files"):
+        plan(shapes_records, model=exported / "model.onnx")
 
 
 def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, shapes_records, tmp_path):

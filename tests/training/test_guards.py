@@ -7,10 +7,15 @@ import tensorflow as tf
 
 from tests.helpers import command_line, make_records, start, train_here, write_sample
 from tests.training.test_plan import plan
+from yolo.config.flags import parse_flags
+from yolo.config.settings import TrainSettings
 from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
 from yolo.training import step, validation
+from yolo.training.cluster import Cluster
+from yolo.training.devices import open_devices
 from yolo.training.feed import planned_batches
+from yolo.training.plan import plan_run
 
 STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0}
 
@@ -104,3 +109,14 @@ def test_a_run_that_fails_while_its_pipeline_is_at_work_never_crashes(tiny_flags
     for _ in range(40):
         with pytest.raises(YoloError, match="out of memory"):
             train_here(*tiny_flags, f"--run_dir={tmp_path}")
+
+
+def test_a_driver_with_no_usable_gpu_is_named(tiny_flags, tmp_path, monkeypatch, caplog):
+    if tf.config.list_physical_devices("GPU"):
+        pytest.skip("TensorFlow finds a GPU here")
+    (tmp_path / "nvidia-smi").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for flags, count in ((["--cpu_devices=1"], 0), ([], 1)):
+        open_devices(plan_run(parse_flags(TrainSettings, [*tiny_flags, "--run_dir=unused", *flags])), Cluster())
+        assert caplog.text.count("tensorflow[and-cuda]") == count

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from yolo.darknet.cfg import Section
 from yolo.darknet.layer import Layer, Place, Shape
 
 BATCH_NORM_EPSILON = 1e-5
@@ -11,8 +12,16 @@ ACTIVATIONS = (
     *("linear", "leaky", "logistic", "relu", "relu6", "mish", "swish", "revleaky", "relie", "loggy", "tanh"),
     *("hardtan", "elu", "selu", "ramp", "lhtan", "plse", "stair", "gelu", "hard_mish"),
 )
+MAX_PADDING = 256  # Pixels on each side of a map.
 _STATISTICS = ("scale", "mean", "variance")
 _LOADING_KEYS = dict.fromkeys(["dontload", "dontloadscales", "numload"], "0")
+
+
+def _check_padding(section: Section, padding: int) -> None:
+    if padding > MAX_PADDING:
+        raise section.error(
+            f"it pads by {padding:,} pixels, and the limit is {MAX_PADDING}. Check its size and padding."
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,7 @@ class Convolution(Activated):
         dilation = section.integer("dilation", 1) if size > 1 else 1
         if dilation > 1 and (2 * padding != size - 1 or stride > 1):
             raise section.error("this needs an odd size, pad=1 and stride=1.", "dilation")
+        _check_padding(section, padding * dilation)
         height, width = ((side + 2 * padding - size) // stride + 1 for side in (height, width))
         layer = cls(
             **place.common(Shape(height, width, filters)),
@@ -189,6 +199,9 @@ class Pool(Layer):
         stride = section.integer("stride", 1)
         size = section.integer("size", stride)
         padding = section.integer("padding", size - 1, least=0)
+        if padding > 2 * (size - 1):
+            raise section.error(f"a window would hold only padding. Use at most {2 * (size - 1)}.", "padding")
+        _check_padding(section, padding // 2)
         height, width = ((side + padding - size) // stride + 1 for side in (height, width))
         common = place.common(Shape(height, width, channels))
         return cls(**common, is_average=section.name == "local_avgpool", size=size, stride=stride, padding=padding)

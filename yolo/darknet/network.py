@@ -130,12 +130,16 @@ class Network:
 
     def to_cfg(self) -> str:
         net = self.net.with_values({"channels": 3})  # Darknet has no default for it.
-        return format_cfg([net, *(layer.section for layer in self.layers)])
+        sections = [layer.section for layer in self.layers]
+        for head in self.heads:
+            if isinstance(head, Yolo) and "mask" not in head.section.values:  # OpenCV has no default for it.
+                sections[head.index] = head.section.with_values({"mask": ",".join(map(str, head.mask))})
+        return format_cfg([net, *sections])
 
     def edited(self, edits: Mapping[int, Mapping[str, object]]) -> "Network":
         """The network with new values for keys, by layer number."""
         sections = [layer.section.with_values(edits.get(layer.index, {})) for layer in self.layers]
-        return _build_detector(self.net, sections)
+        return _checked(build(self.net, sections))
 
     def with_size(self, size_wh: tuple[int, int]) -> "Network":
         width, height = size_wh
@@ -147,7 +151,7 @@ class Network:
                 {"crop_width": width - margins[0], "crop_height": height - margins[1]}
             )
         try:
-            return _build_detector(net, sections)
+            return _checked(build(net, sections))
         except YoloError as error:
             raise YoloError(f"an input of {width}x{height} does not fit {error}") from None
 
@@ -165,7 +169,8 @@ def _width_key(head: Head) -> str:
 def read_network(path: Location, classes: int | None = None) -> Network:
     """Reads a detector's cfg. Given `classes`, the heads are sized for that many, whatever the file says."""
     net, *sections = _check_sections(path, read_cfg(path))
-    return _build_detector(net, sections) if classes is None else build(net, sections).with_classes(classes)
+    network = build(net, sections)
+    return network.with_classes(classes) if classes and network.heads else _checked(network)
 
 
 def read_body(path: Location) -> Network:
@@ -241,8 +246,7 @@ def build(net: Section, sections: Sequence[Section]) -> Network:
     return Network(net, image, net.switch("letter_box"), tuple(layers))
 
 
-def _build_detector(net: Section, sections: Sequence[Section]) -> Network:
-    network = build(net, sections)
+def _checked(network: Network) -> Network:
     for fault in head_faults(network):
         raise fault
     return network

@@ -19,6 +19,7 @@ from yolo.storage import Location
 
 Arrays = dict[str, np.ndarray]  # float32, keyed and shaped as in Network.array_shapes.
 KERNEL_ROLES = ("kernel", "matrix", "kernels")  # Of convolutional, connected and local layers.
+MAX_WEIGHT = 1e15  # Folding in batch norm multiplies two, which must still fit in a float32.
 _CHECKPOINT_NAME = re.compile(r"\.(ckpt(-\d+)?|meta|index|data-\d+-of-\d+)$")
 
 # A kernel is (filters, channels, y, x) in the file, and (y, x, channels, filters) in TensorFlow.
@@ -95,7 +96,8 @@ def read_weights(path: Location, network: Network, layers: int | None = None) ->
 
 def require_possible(arrays: Arrays, path: Location, network: Network) -> None:
     for name, array in arrays.items():
-        if not np.isfinite(array).all() or (name.endswith("/variance") and array.min() < 0):
+        least, most = (0, np.finfo(np.float32).max) if name.endswith("/variance") else (-MAX_WEIGHT, MAX_WEIGHT)
+        if not least <= array.min() <= array.max() <= most:
             raise YoloError(
                 f"{path}: {name} holds impossible values. The file is damaged, comes from a run that diverged, "
                 f"or was not made with {network.path}."

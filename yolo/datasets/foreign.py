@@ -119,8 +119,8 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
     for path in progress(files, len(files), "reading", "shard"):
         name, blocks, content = relative_name(path, folder), Blocks(), hashlib.sha256()
         records[name] = []
-        for offset, example in read_examples(path):
-            blocks.add(offset)
+        for span, example in read_examples(path):
+            blocks.add(span.start)
             record, names, lost = _read_labels(path, len(records[name]), example, listed)
             labels = np.array([seen.setdefault(text, len(seen)) for text in names], np.int64)
             records[name].append(record._replace(labels=labels))

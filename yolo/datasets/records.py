@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import islice, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, read_examples
 from yolo.errors import YoloError
@@ -37,6 +37,14 @@ class Shard(BaseModel):
     sha256: str  # Of the pictures' digests and labels: the same only for the same content.
     blocks: list[tuple[int, int]]  # The byte offset and record count of each run that is read in one go.
 
+    @model_validator(mode="after")
+    def _blocks_fill_the_file(self) -> Self:
+        edges = [*(offset for offset, _ in self.blocks), self.bytes]
+        sizes = zip(self.blocks, pairwise(edges), strict=True)
+        if edges[0] or not self.blocks or not all(0 < count < end - start for (_, count), (start, end) in sizes):
+            raise ValueError("its blocks do not fill it")
+        return self
+
     @property
     def images(self) -> int:
         return sum(count for _, count in self.blocks)
@@ -50,6 +58,15 @@ class Index(BaseModel):
     shards: list[Shard]
     splits: dict[str, list[str]]
     other_files: list[str]
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        files = {shard.file for shard in self.shards}
+        if not (self.splits and all(names and files.issuperset(names) for names in self.splits.values())):
+            raise ValueError("a split has no shards, or unknown ones")
+        if len(files) < len(self.shards) or not 0 < len(set(self.classes)) == len(self.classes):
+            raise ValueError("a shard or a class is listed twice")
+        return self
 
 
 class Record(NamedTuple):
@@ -89,6 +106,8 @@ class Split:
         """The records with these successive numbers. Only their blocks are read."""
         for example in self._examples(numbers):
             difficult = np.array(example["image/object/difficult"], bool)
+            if max(example["image/object/class/label"], default=0) - FIRST_LABEL >= len(self.classes):
+                raise self._index_error()
             yield Record(
                 filename=example["image/filename"][0].decode(errors="replace"),
                 encoded=example["image/encoded"][0],
@@ -104,12 +123,27 @@ class Split:
         end = 0
         for shard in self.shards:
             start, end = end, end + shard.images
-            for offset, count in shard.blocks:
+            for number, (_, count) in enumerate(shard.blocks):
                 if start < numbers.stop and start + count > numbers.start:
-                    examples = (example for _, example in read_examples(self.folder / shard.file, offset))
+                    examples = self._from_block(shard, number)
                     yield from islice(examples, max(numbers.start - start, 0), numbers.stop - start)
                     break
                 start += count
+
+    def _from_block(self, shard: Shard, first: int) -> Iterator[Mapping[str, Sequence[Any]]]:
+        """The rest of a shard. Each block must hold what the index says."""
+        ends = [*(offset for offset, _ in shard.blocks[first + 1 :]), shard.bytes]
+        found = read_examples(self.folder / shard.file, shard.blocks[first][0])
+        for (_, count), block_end in zip(shard.blocks[first:], ends, strict=True):
+            for number, (span, example) in zip(range(1, count + 1), found, strict=False):
+                if (span.stop >= block_end) != (number == count):
+                    raise self._index_error()
+                yield example
+
+    def _index_error(self) -> YoloError:
+        return YoloError(
+            f"{self.folder / INDEX_FILE}: this does not match the shards. Copy the records again, or make them again."
+        )
 
 
 @dataclass(frozen=True)
@@ -145,4 +179,6 @@ def open_records(folder: Location) -> Records:
     try:
         return Records(folder, Index.model_validate(written))
     except ValidationError:
-        raise YoloError(f"{path}: this is not an index of records. Run make_tfrecords into a new folder.") from None
+        raise YoloError(
+            f"{path}: this is damaged, or not an index of records. Run make_tfrecords into a new folder."
+        ) from None

@@ -69,8 +69,8 @@ def write_example(file: BinaryIO, features: Mapping[str, Sequence[Any]], schema:
     file.writelines([length, _checksum(length), payload, _checksum(payload)])
 
 
-def read_examples(path: Location, first_offset: int = 0) -> Iterator[tuple[int, dict[str, Sequence[Any]]]]:
-    """Each record's byte offset, and its features."""
+def read_examples(path: Location, first_offset: int = 0) -> Iterator[tuple[range, dict[str, Sequence[Any]]]]:
+    """Each record's bytes in the file, and its features."""
     size = path.stat().st_size
     with path.open("rb") as file:
         file.seek(first_offset)
@@ -90,6 +90,6 @@ def read_examples(path: Location, first_offset: int = 0) -> Iterator[tuple[int, 
                     f"{path}: its records are not tf.train.Example. Give a set of detection records."
                 ) from None
             yield (
-                offset,
+                range(offset, file.tell()),
                 {item.key: getattr(item.value, item.value.WhichOneof("kind") or "bytes").value for item in entries},
             )
