@@ -49,6 +49,7 @@ def test_a_run_a_checkpoint_or_an_export_brings_its_cfg_weights_and_names(traine
         plan(shapes_records, model=exported / "model.onnx")
 
 
+@pytest.mark.slow
 def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, shapes_records, tmp_path):
     (tmp_path / "old.txt").write_text("triangle\ncircle\n")
     old_records = make_records(shapes_folder, tmp_path / "records", labels=tmp_path / "old.txt")
@@ -71,6 +72,7 @@ def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, sh
     assert "old model" in run_command("train", f"--flagfile={new / 'settings.flags'}").stdout
 
 
+@pytest.mark.slow
 def test_the_default_start_is_pretrained_and_trains_and_exports(backbone, shapes_records, tmp_path):
     flags = [f"--data={shapes_records}", f"--run_dir={tmp_path}", "--steps=30", "--image_size=96x64"]
     result = run_command("train", *flags)
