@@ -126,7 +126,7 @@ def test_a_git_url_gives_every_verb(source, tmp_path):
     repository = shutil.copytree(source, tmp_path / "repository")
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit --message=all"):
         call(repository, "git", *command.split())
-    yolotf = Install(tmp_path, f"yolotf[onnx,opencv] @ git+{repository.as_uri()}")
+    yolotf = Install(tmp_path, f"yolotf[onnx,opencv] @ git+file://localhost{repository}")
     shutil.rmtree(repository)
     run_every_verb_but_add_nms(yolotf, tmp_path)
     assert "Wrote" in yolotf("add_nms --input=theirs.onnx --output=with_nms.onnx").stdout
