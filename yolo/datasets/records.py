@@ -39,11 +39,16 @@ class Shard(BaseModel):
 
     @model_validator(mode="after")
     def _blocks_fill_the_file(self) -> Self:
-        edges = [*(offset for offset, _ in self.blocks), self.bytes]
-        sizes = zip(self.blocks, pairwise(edges), strict=True)
-        if edges[0] or not self.blocks or not all(0 < count < end - start for (_, count), (start, end) in sizes):
+        is_roomy = all(0 < count < end - start for start, end, count in self.spans)
+        if not (self.blocks and self.blocks[0][0] == 0 and is_roomy):
             raise ValueError("its blocks do not fill it")
         return self
+
+    @property
+    def spans(self) -> list[tuple[int, int, int]]:
+        """Where each block starts and ends, and its record count."""
+        edges = pairwise([*(offset for offset, _ in self.blocks), self.bytes])
+        return [(start, end, count) for (start, end), (_, count) in zip(edges, self.blocks, strict=True)]
 
     @property
     def images(self) -> int:
@@ -132,9 +137,8 @@ class Split:
 
     def _from_block(self, shard: Shard, first: int) -> Iterator[Mapping[str, Sequence[Any]]]:
         """The rest of a shard. Each block must hold what the index says."""
-        ends = [*(offset for offset, _ in shard.blocks[first + 1 :]), shard.bytes]
         found = read_examples(self.folder / shard.file, shard.blocks[first][0])
-        for (_, count), block_end in zip(shard.blocks[first:], ends, strict=True):
+        for _, block_end, count in shard.spans[first:]:
             for number, (span, example) in zip(range(1, count + 1), found, strict=False):
                 if (span.stop >= block_end) != (number == count):
                     raise self._index_error()
