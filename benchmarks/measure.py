@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
 WARMUP_BATCHES = 20
 WARMUP_STEPS = 2
 OFFLINE = {"YOLO_OFFLINE": "true", "YOLO_VERBOSE": "false", "NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}

@@ -17,6 +17,7 @@ from yolo.config.values import (
     AnyPath,
     Channels,
     Commas,
+    Duration,
     Encoding,
     Folders,
     Fraction,
@@ -30,9 +31,10 @@ from yolo.config.values import (
     Weights,
 )
 
+COCO_MODEL = "yolox-nano"
 SCRATCH_NETWORK = "yolotf-nano.cfg"
 BACKBONE_NETWORK = "yolotf-mobilenet.cfg"
-MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "ModernLoss"}
+MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "TaskAlignedLoss"}
 DEFAULT_OPSET = 17
 SCORE_THRESHOLD, IOU_THRESHOLD = 0.25, 0.45
 SCORING_THRESHOLD = 0.001  # Average precision counts far fainter detections than are worth showing.
@@ -126,7 +128,7 @@ class TrainSettings(Settings):
     run_dir: AnyPath
     """Where checkpoints, weights, metrics and the report go. It may be on gs://."""
     model: LocalPath | None = None
-    """A .cfg (a path or a shipped name), or a run or export folder to fine-tune. Default: from the data."""
+    """yolox-nano (the default), yolox-tiny or yolox-s; a .cfg (a path or a shipped name); or a run or export folder."""
     weights: Weights | None = None
     """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
     weights_labels: LocalPath | None = None
@@ -136,7 +138,7 @@ class TrainSettings(Settings):
     restore_variables: Patterns = None
     """Take only these weights from --restore, and begin at step 0. For instance: layer_*,-layer_20/*."""
     freeze_layers: NonNegativeInt | None = None
-    """Leave this many leading layers as they are."""
+    """Leave this many leading layers as they are. Default: for the yolox-* models, those at strides 2 and 4."""
     train_split: str | None = None
     """The split to learn from. Default: train, or else trainval."""
     val_split: str | None = None
@@ -145,12 +147,16 @@ class TrainSettings(Settings):
     """The length of the run, in passes over the data."""
     steps: PositiveInt | None = None
     """The length of the run, in batches. It wins over --epochs."""
+    time: Duration | None = None
+    """The length of the run by the clock, such as 90s, 10m or 2h. The steps and the input size are fitted to it."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
     """Pictures per step, over all devices."""
     subdivisions: PositiveInt | None = None
     """Run each batch in this many parts, to save memory. Batch norm sees one part at a time."""
     image_size: Size | None = None
-    """The input, as WxH. Default: from the data for the yolotf-* networks, otherwise the cfg's."""
+    """The input, as WxH. Default: from the data for the yolox-* and yolotf-* networks, otherwise the cfg's."""
+    letterbox: bool | None = None
+    """Keep each image's shape and pad it, rather than stretch it. Default: as for --image_size."""
     anchors: Literal["auto", "fit", "keep"] = "auto"
     """auto fits them to the data for the yolotf-* networks, and when the cfg's miss over 2% of the boxes."""
     recipe: Literal["modern", "darknet"] = "modern"
@@ -160,7 +166,7 @@ class TrainSettings(Settings):
     schedule: Annotated[tuple[Spec, ...] | None, *takes(Slot("schedule", is_list=True))] = None
     """Schedules, whose shares of the peak rate are multiplied together. Default: the recipe's."""
     loss: Annotated[Spec | None, *takes(Slot("loss"))] = None
-    """ModernLoss, DarknetLoss or your own. Default: the recipe's."""
+    """TaskAlignedLoss, ModernLoss, DarknetLoss or your own. Default: the recipe's."""
     plugins: Plugins = None
     """Your own .py files or modules, which register components. A YAML file cannot name them."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
@@ -185,7 +191,7 @@ class TrainSettings(Settings):
     save_variables: Patterns = None
     """With each checkpoint, also write subset.ckpt-STEP with only these variables. For instance: layer_*."""
     patience: PositiveInt | None = None
-    """Stop early after this many validations with no better AP50. Default: never."""
+    """Stop early after this many validations with no better mAP50-95. Default: never."""
     profile: bool = False
     """Trace ten steps, print where their time goes, and train on."""
     cache: bool | None = None
@@ -216,6 +222,11 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _flags_fit_together(self) -> Self:
+        if self.time and (self.steps or self.epochs):
+            name = "steps" if self.steps else "epochs"
+            raise ValueError(f"--time and --{name} both set the run's length. Leave one out, or add --{name}=null")
+        if self.time and self.restore and not self.restore_variables:
+            raise ValueError("--restore goes on to a given step. Use --steps, or add --restore_variables=layer_*")
         if self.restore_variables and not self.restore:
             raise ValueError("--restore_variables picks from the checkpoint of --restore. Give that too")
         if self.cpu_devices and (self.gpus or self.gpu_memory_fraction):
@@ -231,11 +242,11 @@ class WeightsSettings(Settings):
     """Make weights for a cfg from the leading layers that it shares with another. The rest start afresh."""
 
     from_model: LocalPath
-    """The .cfg that --from_weights belongs to (a path or a shipped name), or a run or export folder."""
+    """The .cfg that --from_weights belongs to (a path or a shipped name), a yolox-* model, or a run or export folder."""
     from_weights: Weights | None = None
     """The weights to take over. Default: those of the folder."""
     model: LocalPath
-    """The .cfg to make weights for."""
+    """The .cfg or the yolox-* network to make weights for."""
     output: LocalPath
     """The .weights file to write."""
     seed: Seed = 0
@@ -246,14 +257,14 @@ class SummarySettings(Settings):
     """Print a network's layers, with their shapes, parameters and FLOPs."""
 
     model: AnyPath
-    """A .cfg (a path or a shipped name), or a run or export folder."""
+    """A .cfg (a path or a shipped name), yolox-nano, yolox-tiny or yolox-s, or a run or export folder."""
     image_size: Size | None = None
     """The input, as WxH. Default: the cfg's."""
 
 
 class ModelSettings(Settings):
     model: AnyPath
-    """A run folder, a checkpoint, a .cfg (a path or a shipped name), an export, or a .prototxt or .pbtxt."""
+    """A run folder, a checkpoint, a .cfg, an export, yolox-nano, yolox-tiny or yolox-s, or a .prototxt or .pbtxt."""
     weights: LocalPath | None = None
     """The .weights, .caffemodel or .pb that goes with --model. Default: the one of the same name beside it."""
     labels: LocalPath | None = None

@@ -10,6 +10,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from yolo.storage import Location, RemotePath, as_location
 
 HUB_PREFIX = "hf://"
+MAX_DAYS = 365
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+class Seconds(float):
+    """A length of time, which prints as --time takes it."""
+
+    def __str__(self) -> str:
+        unit = next((unit for unit in "hm" if self % _UNIT_SECONDS[unit] == 0), "s")
+        return f"{self / _UNIT_SECONDS[unit]:.12g}{unit}"
 
 
 class ImageSize(NamedTuple):
@@ -27,6 +37,17 @@ def _parse_size(value: Any) -> Any:
     if not match:
         raise ValueError("write it as WIDTHxHEIGHT, such as 416x320")
     return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_duration(value: Any) -> Any:
+    """To seconds. A bare number is refused, since other trainers take it for hours."""
+    text, part = str(value).lower(), r"(\d+\.?\d*|\.\d+)\s*(h|min|m|s)\s*"
+    if not re.fullmatch(rf"\s*({part})+", text):
+        raise ValueError("write it with a unit, such as 90s, 10m or 1h30m")
+    seconds = sum(float(number) * _UNIT_SECONDS[unit[0]] for number, unit in re.findall(part, text))
+    if not 1 <= seconds <= MAX_DAYS * 86_400:
+        raise ValueError(f"it should lie between a second and {MAX_DAYS} days")
+    return Seconds(seconds)
 
 
 def _parse_path(value: Any) -> Any:
@@ -86,6 +107,7 @@ def _parse_mean(value: Any) -> Any:
 
 
 Size = Annotated[ImageSize, BeforeValidator(_parse_size)]
+Duration = Annotated[Seconds, PlainValidator(_parse_duration)]
 LocalPath = Annotated[Path, BeforeValidator(_parse_path)]
 AnyPath = Annotated[Location, PlainValidator(_parse_location)]  # Also an address such as gs://bucket/folder.
 Weights = Annotated[Path | str, BeforeValidator(_parse_weights)]  # Text is a name on the Hugging Face Hub.

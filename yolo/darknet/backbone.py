@@ -1,6 +1,5 @@
 """ImageNet weights for a MobileNetV4 backbone, from one of timm's safetensors files."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -16,8 +15,6 @@ from yolo.darknet.weights import Arrays, require_possible
 from yolo.errors import YoloError
 from yolo.files import require_file
 
-logger = logging.getLogger(__name__)
-
 BACKBONE = f"{HUB_PREFIX}timm/mobilenetv4_conv_small.e2400_r224_in1k"
 # What the backbone expects to have been taken from, and divided into, RGB in 0..1.
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -29,28 +26,6 @@ _STAGES = 4  # The fifth only widens the features for the classifier.
 
 def is_backbone(weights: Path | str) -> bool:
     return str(weights).startswith(HUB_PREFIX) or str(weights).endswith(".safetensors")
-
-
-def fetch(weights: Path | str) -> Path:
-    """The local file. One from the Hugging Face Hub is downloaded once, into that library's cache."""
-    if isinstance(weights, Path):
-        return weights
-    import huggingface_hub
-
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    repository = weights.removeprefix(HUB_PREFIX)
-    try:
-        # The cached copy comes first, so that a run resumes from the same bytes, also offline.
-        cached = huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-        if isinstance(cached, str):
-            return Path(cached)
-        logger.info(f"Downloading {weights} from the Hugging Face Hub, once.")
-        return Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # Its failures come from several libraries, with no common class.
-        raise YoloError(
-            f"{weights}: its model.safetensors could not be downloaded ({type(error).__name__}). "
-            "Check the name and the connection, or download that file elsewhere and give its path."
-        ) from None
 
 
 def read_backbone(path: Path, network: Network) -> Arrays:

@@ -36,6 +36,10 @@ class AnchorHead(Head):
     def class_channels(self) -> np.ndarray:
         return np.arange(self.shape.channels).reshape(len(self.mask), -1)[:, -self.classes :]
 
+    def centre_channels(self) -> np.ndarray:
+        """[anchors, 2]: the channels of its input that give x and y."""
+        return np.arange(self.shape.channels).reshape(len(self.mask), -1)[:, [0, self.BOX_ENTRIES // 4]]
+
 
 def _read_anchors(section: Section) -> tuple[tuple[float, float], ...]:
     count, sides = section.integer("num", 1), section.numbers("anchors")

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from yolo.darknet import short_cfg
 from yolo.darknet.cfg import Section, format_cfg, read_cfg
@@ -154,6 +154,11 @@ class Network:
             return _checked(build(net, sections))
         except YoloError as error:
             raise YoloError(f"an input of {width}x{height} does not fit {error}") from None
+
+    def with_letterbox(self, letterbox: bool) -> "Network":
+        if letterbox == self.letterbox:
+            return self
+        return replace(self, net=self.net.with_values({"letter_box": 1 if letterbox else None}), letterbox=letterbox)
 
     def with_classes(self, classes: int) -> "Network":
         stale = {} if classes == self.classes else {"counters_per_class": None}

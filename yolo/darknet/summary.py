@@ -1,25 +1,17 @@
 """A network in words and figures."""
 
-import logging
 from collections.abc import Mapping
 
-from yolo.config.settings import SummarySettings
 from yolo.console import table
 from yolo.darknet.heads import AnchorHead
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Activated, Convolution, Local, Pool
-from yolo.darknet.network import Network, read_network
-from yolo.files import find_cfg
-
-logger = logging.getLogger(__name__)
+from yolo.darknet.network import Network
 
 
-def print_summary(settings: SummarySettings) -> None:
-    network = read_network(find_cfg(settings.model))
-    if settings.image_size:
-        network = network.with_size(settings.image_size)
+def describe_network(network: Network) -> str:
     flops = sum(layer.flops for layer in network.layers)
-    logger.info(
+    return (
         f"{layer_table(network)}\n{network.path.name}: input {network.image}, {len(network.layers)} layers, "
         f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {flops / 1e9:.3f} GFLOPs a picture"
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo.darknet.backbone import fetch, is_backbone, read_backbone
+from yolo.darknet.backbone import is_backbone, read_backbone
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Dropout
 from yolo.darknet.network import Network
@@ -51,10 +51,9 @@ def _format_ranges(layers: Iterable[int], among: Sequence[int]) -> str:
     return f"layer{'s' * (sum(map(len, runs)) > 1)} {ranges}"
 
 
-def read_source(weights: Path | str, network: Network) -> Source:
+def read_source(path: Path, network: Network) -> Source:
     """Reads a file made for this network, with any number of classes, or for its leading layers."""
-    path = fetch(weights)
-    if is_backbone(weights):
+    if is_backbone(path):
         return Source(network, read_backbone(path, network), path)
     if named := re.search(r"\.conv\.(\d+)(\.weights)?$", path.name):
         return Source(network, read_weights(path, network, int(named[1])), path)

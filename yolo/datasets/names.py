@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from yolo.datasets.protos import message_class
 from yolo.errors import YoloError
 from yolo.files import read_text, write_text
+from yolo.protos import message_class
 from yolo.storage import Location
 
 MAX_NAMES_BYTES = 16 << 20

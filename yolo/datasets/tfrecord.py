@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from yolo.datasets.protos import message_class
 from yolo.errors import YoloError
+from yolo.protos import message_class
 from yolo.storage import Location
 
 # The wire format of tf.train.Example. Its map is spelt as a list of entries, which fixes the order of the bytes.

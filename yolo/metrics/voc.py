@@ -80,7 +80,7 @@ def rank_detections(pictures: Sequence[Picture] | Pool, classes: int) -> Ranking
     return Ranking(pool.scores[order], pool.labels[order], is_hit[order], totals)
 
 
-def voc_scores(pictures: Sequence[Picture], classes: int) -> list[ClassScore]:
+def voc_scores(pictures: Sequence[Picture] | Pool, classes: int) -> list[ClassScore]:
     return rank_detections(pictures, classes).class_scores()
 
 

@@ -24,6 +24,7 @@ class RunInfo(BaseModel):
     weights_sha256: str | None  # Of the file that it started from.
     picks_best: bool  # Whether the validation scores may choose a model. If not, the best is the last.
     pinned_steps: list[int] = []  # Those that --keep_every_hours keeps for good.
+    time_seconds: FiniteFloat | None = None  # The --time that its steps were fitted to.
 
 
 class _Metrics(BaseModel):
@@ -32,11 +33,19 @@ class _Metrics(BaseModel):
     step: int
     ap50: FiniteFloat | None
     ap50_per_class: dict[str, FiniteFloat | None]
+    ap: FiniteFloat | None = None
+    ap_per_class: dict[str, FiniteFloat | None] = {}
+
+
+def ranking_scores(rows: Sequence[Mapping[str, Any]]) -> list[float | None]:
+    """Each row's mAP50-95. A run whose first rows have only AP50 is ranked by that to its end."""
+    key = "ap" if all("ap" in row for row in rows) else "ap50"
+    return [row[key] for row in rows]
 
 
 def best_step(rows: Sequence[Mapping[str, Any]], steps: Iterable[int]) -> int:
-    """Of these steps, the one with the highest AP50 in the rows. The later wins a tie, or if there is no score."""
-    scores = {row["step"]: row["ap50"] for row in rows if row["ap50"] is not None}
+    """Of these steps, the one with the highest score in the rows. The later wins a tie, or if there is no score."""
+    scores = {row["step"]: score for row, score in zip(rows, ranking_scores(rows), strict=True) if score is not None}
     return max(steps, key=lambda step: (scores.get(step, -1), step))
 
 

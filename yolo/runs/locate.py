@@ -10,7 +10,8 @@ from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays, read_weights
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError
-from yolo.files import PathArg, find_config, require_file
+from yolo.files import PathArg, find_cfg, find_config, require_file
+from yolo.importers.pretrained import CHECKSUMS, is_pretrained, read_pretrained
 from yolo.runs import foreign
 from yolo.runs.export_info import INFO_FILE, ModelInfo, read_embedded_info, read_export_info
 from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
@@ -76,13 +77,25 @@ def locate_model(
         raise YoloError(f"{path}: --weights goes with a .cfg. Give the cfg as --model, or leave --weights out.")
     if is_export:
         return _from_export(path, labels_file, image_size)
-    located = _from_saved(path, str(checkpoint)) if is_saved else _from_cfg(_find_cfg(path), weights_file)
+    if is_pretrained(path):
+        if weights:
+            raise YoloError(
+                f"{path}: this model has its own weights. Leave --weights out, or give their cfg as --model."
+            )
+        located = DarknetModel(*read_pretrained(str(path)))
+    else:
+        located = _from_saved(path, str(checkpoint)) if is_saved else _from_cfg(_find_cfg(path), weights_file)
     if labels_file:
         located = located._replace(names=_read_names(labels_file, len(located.names)))
     network = located.network.with_size(image_size) if image_size else located.network
     if network.array_shapes() != located.network.array_shapes():
         raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
     return located._replace(network=network)
+
+
+def locate_network(model: Location) -> Network:
+    """The layers alone: of a cfg, a run or export folder, or a pretrained model."""
+    return read_pretrained(str(model)).network if is_pretrained(model) else read_network(find_cfg(model))
 
 
 def records_of_run(model: Location, purpose: str) -> Location:
@@ -160,7 +173,8 @@ def _find_cfg(path: Location) -> Location:
         if path.suffix.lower() == ".cfg":
             raise
         raise YoloError(
-            f"{path}: no such model. Give a run folder, a checkpoint, a .cfg or an exported file."
+            f"{path}: no such model. Give a run folder, a checkpoint, a .cfg, an exported file, "
+            f"or one of {', '.join(CHECKSUMS)}."
         ) from None
 
 

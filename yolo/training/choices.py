@@ -10,6 +10,7 @@ from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
+from yolo.training.start import Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
@@ -29,13 +30,11 @@ FEW_IMAGES = 2000
 FINE_TUNING_RATE_SHARE = 0.3
 
 
-def prefers_backbone(survey: Survey, images: int) -> bool:
-    """ImageNet helps, except on a small set of small objects: there, the time is better spent on pixels."""
-    are_small = [extent < SMALL_EXTENT for extent in survey.per_class(survey.extents, 0.5).values()]
-    return images >= FEW_IMAGES or sum(are_small) < len(are_small) / 4
+def affordable_pixels(seconds, network):
+    return seconds * 5e6
 
 
-def choose_input_size(survey: Survey) -> ImageSize:
+def choose_input_size(survey: Survey, images: int, pixels: float | None) -> ImageSize:
     """The pictures' usual shape, just large enough for the small objects of most classes."""
     small = np.quantile(list(survey.per_class(survey.extents, 0.1).values()), 0.1, method="lower")
     source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
@@ -63,22 +62,31 @@ def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) ->
         )
 
 
+def choose_frozen_layers(network: Network) -> int:
+    """Those before the first at stride 8. They have few weights, and take a fifth of a step to train."""
+    return next(layer.index for layer in network.layers if 8 * layer.shape.width <= network.image.width + 7)
+
+
+def choose_letterbox(survey: Survey) -> bool:
+    return False
+
+
 def choose_batch_size(images: int) -> int:
     """Small sets need many steps more than they need smooth ones."""
     return 8 if images < FEW_IMAGES else 16 if images < 10_000 else 32
 
 
-def choose_images_seen(images: int, size: ImageSize, classes: int, has_backbone: bool) -> int:
+def choose_images_seen(images: int, size: ImageSize, classes: int, origin: Origin) -> int:
     shortest = np.clip(SHORTEST_RUN_PIXELS // (size.width * size.height), *SHORTEST_RUN_IMAGES)
-    shortest = int(shortest * (BACKBONE_RUN_SHARE if has_backbone else 1)) // 1000 * 1000
+    shortest = int(shortest * (BACKBONE_RUN_SHARE if origin in ("coco", "imagenet") else 1)) // 1000 * 1000
     return max(shortest, IMAGES_PER_CLASS * min(classes, MAX_COUNTED_CLASSES), EPOCHS * images)
 
 
-def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, steps: int) -> float:
+def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, origin: Origin, steps: int) -> float:
     """Longer runs want lower rates, and so do weights that already know something."""
     if not (peak := getattr(optimizer, "peak_rate", None)):
         raise YoloError(f"--optimizer={settings.optimizer} has no peak_rate of its own. Give --learning_rate.")
-    rate = peak * min(1.0, 2000 / steps) ** 0.33 * (FINE_TUNING_RATE_SHARE if settings.weights else 1.0)
+    rate = peak * min(1.0, 2000 / steps) ** 0.33 * (1.0 if origin == "scratch" else FINE_TUNING_RATE_SHARE)
     return float(f"{rate:.2g}")
 
 

@@ -11,7 +11,7 @@ from yolo.config.settings import SCORE_THRESHOLD
 from yolo.darknet.layers import Convolution
 from yolo.errors import YoloError
 from yolo.metrics.boxes import Picture
-from yolo.runs.folder import RunFolder
+from yolo.runs.folder import RunFolder, ranking_scores
 from yolo.runtime import available_memory
 from yolo.training.plan import Plan
 
@@ -73,5 +73,5 @@ def nothing_detected(curve: np.ndarray, pictures: Sequence[Picture], ap50: float
 
 def has_stalled(rows: Sequence[Mapping[str, Any]], patience: int | None) -> bool:
     """Whether that many validations have not beaten the best. A run that scores nothing yet is still starting."""
-    scores = [row["ap50"] or 0 for row in rows]
+    scores = [score or 0 for score in ranking_scores(rows)]
     return bool(patience and any(scores) and len(scores) - 1 - scores.index(max(scores)) >= patience)

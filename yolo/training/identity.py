@@ -5,14 +5,17 @@ import logging
 from collections.abc import Mapping
 
 from yolo.config.flags import flag_values, format_flagfile, parse_flags
+from yolo.config.registry import Spec
 from yolo.config.settings import TrainSettings
+from yolo.config.values import Seconds
 from yolo.darknet.network import read_network
 from yolo.datasets.names import write_names
 from yolo.errors import YoloError
 from yolo.files import write_json, write_text
 from yolo.runs.folder import RunFolder, RunInfo
 from yolo.training.plan import Plan
-from yolo.training.start import FROM_IMAGENET, FROM_SCRATCH, Start
+from yolo.training.recipes import DARKNET_LOSS
+from yolo.training.start import DEFAULT_STARTS, Start
 
 logger = logging.getLogger(__name__)
 
@@ -23,30 +26,49 @@ _HOST_SETTINGS = {"cache", "cpu_devices", "keep", *_UNRECORDED}  # These may dif
 # How a run is carried out and recorded, which may change when it resumes.
 _FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdivisions", "patience"}
 _FREE_SETTINGS |= {"keep_every_hours", "meta_once", "save_variables", "save_every_steps", "validate_every_steps"}
+_CHOSEN_BY_RULE = ("image_size", "letterbox", "batch_size", "learning_rate", "loss", "freeze_layers")
 
 
 def with_recorded_choices(settings: TrainSettings, run: RunFolder) -> TrainSettings:
     """A run goes on as it began, also if a download now fails, or a newer release would choose otherwise."""
     if not (run.info_file.exists() and run.saved_steps()):
         return settings
-    recorded = _recorded(run)
+    recorded, time_seconds = _recorded(run), run.info().time_seconds
+    if settings.time and settings.time != time_seconds:
+        before = Seconds(time_seconds) if time_seconds else "not set"
+        raise _another_run(run, [f"--time was {before} and is now {settings.time}"])
     # Leaving --keep out of a later command must not remove saves that the run was told to keep.
     choices: dict[str, object] = {} if "keep" in settings.model_fields_set else {"keep": recorded.keep}
-    if not (settings.model or settings.weights) and (recorded.model, recorded.weights) in (FROM_SCRATCH, FROM_IMAGENET):
+    if not (settings.model or settings.weights) and (recorded.model, recorded.weights) in DEFAULT_STARTS:
         choices |= {"model": recorded.model, "weights": recorded.weights}
-    if not (settings.steps or settings.epochs) and settings.recipe == "modern":
-        choices["steps"] = recorded.steps
+    if settings.time or (not (settings.steps or settings.epochs) and settings.recipe == "modern"):
+        choices |= {"steps": recorded.steps, "time": None}
+    if settings.recipe == recorded.recipe:
+        choices |= {name: getattr(recorded, name) for name in _CHOSEN_BY_RULE if getattr(settings, name) is None}
+        if settings.augment.mosaic is None and settings.recipe == "modern":
+            choices["augment"] = settings.augment.model_copy(update={"mosaic": recorded.augment.mosaic})
     return settings.model_copy(update=choices)
 
 
 def _recorded(run: RunFolder) -> TrainSettings:
-    return parse_flags(TrainSettings, [f"--flagfile={run.settings}"], runs_plugins=False)
+    """Up to 0.3.0, settings.flags left out the default loss, which was ModernLoss, and the cfg alone gave the resizing."""
+    recorded = parse_flags(TrainSettings, [f"--flagfile={run.settings}"], runs_plugins=False)
+    if recorded.letterbox is not None:
+        return recorded
+    network = read_network(run.cfg)
+    implied: dict[str, object] = {"letterbox": network.letterbox}
+    if recorded.recipe == "modern" and not recorded.loss:
+        implied["loss"] = Spec("ModernLoss") if network.anchor_heads else DARKNET_LOSS
+    return recorded.model_copy(update=implied)
 
 
 def start_or_resume(plan: Plan, run: RunFolder) -> None:
     """Writes the run's description, unless the folder holds another run."""
     info = RunInfo(
-        records_sha256=_digest_records(plan), weights_sha256=_digest_start(plan.start), picks_best=plan.picks_best
+        records_sha256=_digest_records(plan),
+        weights_sha256=_digest_start(plan.start),
+        picks_best=plan.picks_best,
+        time_seconds=plan.request.time,
     )
     if not run.info_file.exists():
         for path in (run.cfg, run.labels, run.settings, run.metrics_file, run.report, run.backup, run.binaries):
@@ -54,13 +76,18 @@ def start_or_resume(plan: Plan, run: RunFolder) -> None:
                 raise YoloError(f"{path}: a new run would overwrite this. Choose another --run_dir.")
     elif run.saved_steps():
         _require_same_run(plan, run, info)
-        info.pinned_steps = run.info().pinned_steps
+        stored = run.info()
+        info.pinned_steps, info.time_seconds = stored.pinned_steps, stored.time_seconds
     write_json(run.info_file, info.model_dump())
     write_text(run.cfg, plan.network.to_cfg())
     write_names(run.labels, plan.start.classes)
-    write_text(run.settings, format_flagfile(plan.settings.model_copy(update=_UNRECORDED)))
+    write_settings(plan, run)
     for folder in (run.backup, run.binaries):
         folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_settings(plan: Plan, run: RunFolder) -> None:
+    write_text(run.settings, format_flagfile(plan.settings.model_copy(update=_UNRECORDED)))
 
 
 def shared_facts(plan: Plan) -> dict[str, str]:
@@ -94,6 +121,13 @@ def _digest_start(start: Start) -> str | None:
     return digest.hexdigest()
 
 
+def _another_run(run: RunFolder, changes: list[str]) -> YoloError:
+    return YoloError(
+        f"{run.path}: this folder holds another run ({'; '.join(changes)}). "
+        f"Choose a new --run_dir, or resume it with --flagfile={run.settings}."
+    )
+
+
 def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     before, now = flag_values(_recorded(run)), flag_values(plan.settings)
     changed = {
@@ -113,9 +147,6 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     if not run.checkpoint_steps() and len(run.saved_steps()) > 1:
         changes.append("its checkpoints are gone")
     if changes:
-        raise YoloError(
-            f"{run.path}: this folder holds another run ({'; '.join(changes)}). "
-            f"Choose a new --run_dir, or resume it with --flagfile={run.settings}."
-        )
+        raise _another_run(run, changes)
     if changed:
         logger.info(f"Changed since the last start: {'; '.join(changed.values())}.")

@@ -11,7 +11,7 @@ from yolo.inference.evaluation import format_score
 from yolo.metrics.boxes import Picture
 from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
-from yolo.training.description import Scores
+from yolo.training.description import METRICS, Scores
 from yolo.training.events import Events
 from yolo.training.findings import examine, read_findings
 from yolo.training.plan import Plan
@@ -22,17 +22,17 @@ SHOWN_CLASSES = 8
 Row = dict[str, Any]  # A line of metrics.jsonl.
 
 
-def metrics_row(plan: Plan, step: int, progress: Progress, per_class: Scores) -> Row:
-    interval = progress.interval
+def metrics_row(plan: Plan, step: int, progress: Progress, scores: Scores) -> Row:
+    interval, per_class = progress.interval, {name: scores.get(name, {}) for name in METRICS}
     return {
         "step": step,
         "epoch": round(step * plan.batch_size / plan.train.images, 3),
         "seconds": round(progress.seconds, 2),
         "loss": round(interval.loss / interval.steps, 5),
-        "ap50": mean_score(list(per_class.values())),
+        **{name: mean_score(list(values.values())) for name, values in per_class.items()},
         "images_per_second": round(interval.steps * plan.batch_size / interval.seconds, 1),
         "input_wait": round(interval.input_seconds / interval.seconds, 4),
-        "ap50_per_class": per_class,
+        **{f"{name}_per_class": values for name, values in per_class.items()},
     }
 
 
@@ -42,11 +42,13 @@ def describe_row(plan: Plan, row: Row) -> str:
     line = f"step {row['step']:>{len(str(plan.steps))}}/{plan.steps}  loss {row['loss']:.3f}"
     line += f"  {speed:.0f} images/s  input wait {row['input_wait']:.0%}  {left} left"
     if row["ap50"] is not None:
-        scored = [(name, score) for name, score in row["ap50_per_class"].items() if score is not None]
+        scored = [(name, score) for name, score in row["ap_per_class"].items() if score is not None]
         is_long = len(scored) > SHOWN_CLASSES
         shown = sorted(scored, key=lambda item: item[1])[:SHOWN_CLASSES] if is_long else scored
         classes = ", ".join(f"{name} {format_score(score)}" for name, score in shown)
-        line += f"  AP50 {format_score(row['ap50'])} ({'lowest: ' * is_long}{classes})"
+        line += (
+            f"  AP50 {format_score(row['ap50'])}  mAP50-95 {format_score(row['ap'])} ({'lowest: ' * is_long}{classes})"
+        )
     return line
 
 
@@ -72,8 +74,10 @@ class Journal:
         row = rows[-1]
         self._run.write_metrics(rows)
         scalars = {f"speed/{key}": row[key] for key in ("images_per_second", "input_wait")}
-        scalars |= {f"ap50_per_class/{name}": score for name, score in row["ap50_per_class"].items()}
-        self._events.add(row["step"], scalars | {"validation/ap50": row["ap50"]})
+        for metric in METRICS:
+            scalars[f"validation/{metric}"] = row[metric]
+            scalars |= {f"{metric}_per_class/{name}": score for name, score in row[f"{metric}_per_class"].items()}
+        self._events.add(row["step"], scalars)
         self.flush()
         write_text(self._run.report, run_report(self._plan, rows, progress.curve(), self._findings))
 

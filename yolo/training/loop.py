@@ -14,9 +14,11 @@ from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder, best_step
 from yolo.runs.saver import STEP_NAME
 from yolo.runtime import uses_onednn
-from yolo.training import guards, hosts
+from yolo.training import budget, guards, hosts
+from yolo.training.description import describe_length
 from yolo.training.devices import Devices
-from yolo.training.feed import device_batches, naming_bad_records
+from yolo.training.feed import device_batches, naming_bad_records, open_source
+from yolo.training.identity import write_settings
 from yolo.training.journal import Journal, describe_row, metrics_row
 from yolo.training.plan import Plan
 from yolo.training.profile import Profiler
@@ -28,12 +30,13 @@ from yolo.training.validation import Validator
 logger = logging.getLogger(__name__)
 
 LOSS_EVERY_STEPS = 10  # Reading the loss makes the host wait for a GPU.
+WITH_VALIDATION = 1.06  # What validations and checkpoints add to the time of the steps.
 PROBED_IMAGES = 64  # Of the training split, at the end of a run that has no validation.
 
 
 class Loop:
     def __init__(self, plan: Plan, run: RunFolder, devices: Devices, saves: Saves | None) -> None:
-        self._plan, self._run, self._devices, self._saves = plan, run, devices, saves
+        self.plan, self._run, self._devices, self._saves = plan, run, devices, saves
         self._state, progress = saves.begin() if saves else (initial_state(plan, plan.initial.arrays), Progress())
         step = int(self._state[STEP_NAME])
         rows = [row for row in run.metrics() if row["step"] <= step] if saves else []
@@ -45,20 +48,23 @@ class Loop:
 
     @property
     def has_stalled(self) -> bool:
-        return guards.has_stalled(self._rows, self._plan.settings.patience)
+        return guards.has_stalled(self._rows, self.plan.settings.patience)
 
     @property
     def is_finished(self) -> bool:
-        return self.has_stalled or (self.step == self._plan.steps and not self._progress.interval.steps)
+        return self.has_stalled or (self.step == self.plan.steps and not self._progress.interval.steps)
 
-    def run(self, should_stop: Callable[[], bool]) -> None:
-        """Trains until it is finished, or until `should_stop` on any host. Either way, the step reached is saved."""
+    def run(self, should_stop: Callable[[], bool], started: float) -> None:
+        """Trains until it is finished, or until `should_stop` on any host. Either way, the step reached is saved.
+
+        --time counts from `started`, on the clock of `time.monotonic`.
+        """
         try:
-            with naming_bad_records(self._plan):
-                self._prepare()
+            with naming_bad_records(self.plan):
+                self._prepare(started)
                 self._train(should_stop)
         except (tf.errors.ResourceExhaustedError, MemoryError):
-            raise guards.out_of_memory(self._plan, self._run) from None
+            raise guards.out_of_memory(self.plan, self._run) from None
         except OSError as error:
             steps = self._run.checkpoint_steps()
             raise YoloError(
@@ -66,10 +72,10 @@ class Loop:
                 f"--keep. The same command then resumes from step {max(steps, default=0):,}."
             ) from None
 
-    def _prepare(self) -> None:
-        plan, devices = self._plan, self._devices
+    def _prepare(self, started: float) -> None:
+        plan, devices = self.plan, self._devices
         if self._saves:
-            self._saves.require_room(self.step)
+            self._saves.require_room(plan, self.step)
         if not devices.on_gpu:
             at_once = [len(rows) // plan.parts(len(rows)) for rows in devices.own_shares(plan.batch_size)]
             guards.require_memory(plan, self._run, sum(at_once), devices.dtype.size)
@@ -78,26 +84,58 @@ class Loop:
         if self.step:
             logger.info(f"Resuming from step {self.step:,}.")
         self._learner = Learner(plan, devices, self._state)
-        self._state = {}
-        self._journal = Journal(plan, self._run, self.step, self._rows) if self._saves else None
+        self._source = open_source(plan)
         self._validator = self._make_validator() if plan.val else None
+        if plan.request.time:
+            self._fit_to_time(plan.request.time, started + plan.request.time)
+        self._state = {}
+        self._journal = Journal(self.plan, self._run, self.step, self._rows) if self._saves else None
+
+    def _fit_to_time(self, budget_seconds: float, deadline: float) -> None:
+        """Fixes the steps and stores them, before the first step that counts."""
+        plan, devices, learner = self.plan, self._devices, self._learner
+        state = hosts.gather(devices.cluster, self._state if self._saves else None)[0]
+        assert state
+        trial = device_batches(plan, 0, devices.own_shares(plan.batch_size), self._source)
+        batches = iter(trial.repeat())
+        step_seconds = budget.measure_step(
+            lambda: float(learner.step(1, next(batches), trial.element_spec)), budget_seconds, devices
+        )
+        validation_seconds = self._validator.estimate_seconds() if self._validator else 0.0
+        if self._saves:
+            _ = self._saves.meta_graph  # It takes a while to build, once.
+        left = deadline - time.monotonic() - budget.PIPELINE_SECONDS
+        steps = hosts.gather(devices.cluster, budget.steps_that_fit(plan, left, step_seconds, validation_seconds))[0]
+        self.plan = plan = plan.with_steps(steps)
+        learner.restart(plan, state)
+        if self._saves:
+            self._saves.require_room(plan, self.step)
+            write_settings(plan, self._run)
+        logger.info(
+            f"Fitted to --time: {describe_length(plan)}, at a learning rate of {plan.settings.learning_rate:g}."
+        )
+        if steps < budget.FEW_STEPS:
+            logger.warning(
+                f"starting up took {budget.in_words(budget_seconds - left)}, so --time leaves too few steps to learn "
+                "from. Give more time, or a smaller --image_size, in a new --run_dir."
+            )
 
     def _make_validator(self) -> Validator:
-        plan = self._plan
+        plan = self.plan
         split, images = (plan.val, plan.val.images) if plan.val else (plan.train, min(plan.train.images, PROBED_IMAGES))
         return Validator(
             plan.network, plan.initial.arrays, plan.start.classes, split, images, self._devices, plan.cache_val
         )
 
     def _train(self, should_stop: Callable[[], bool]) -> None:
-        plan, devices, progress = self._plan, self._devices, self._progress
+        plan, devices, progress = self.plan, self._devices, self._progress
         # A stop may have cut this step's validation short.
         if plan.validates(self.step) and progress.interval.steps and not self._validate(should_stop):
             return
         if self.is_finished:
             return
-        dataset = device_batches(plan, self.step, devices.own_shares(plan.batch_size))
-        batches, batch_spec, unread = iter(dataset), dataset.element_spec, []
+        dataset = device_batches(plan, self.step, devices.own_shares(plan.batch_size), self._source)
+        first_step, batches, batch_spec, unread = self.step, iter(dataset), dataset.element_spec, []
         profiler = Profiler(plan, self._run, self.step, devices) if plan.settings.profile and self._saves else None
         with progress_bar(None, plan.steps, "training", "step", self.step) as bar:
             while not self.is_finished:
@@ -118,6 +156,11 @@ class Loop:
                     bar.set_postfix_str(f"{speed:.0f} images/s, loss {loss:.2f}", refresh=False)
                 progress.add_time(time.perf_counter() - started, waited)
                 bar.update()
+                if self.step == first_step + budget.UNTIMED_STEPS:
+                    timed_from = progress.seconds
+                elif self.step == first_step + budget.UNTIMED_STEPS + LOSS_EVERY_STEPS:
+                    left = (plan.steps - self.step) * (progress.seconds - timed_from) / LOSS_EVERY_STEPS
+                    logger.info(f"Estimated time left: about {budget.in_words(left * WITH_VALIDATION)}.")
                 if profiler:
                     profiler.after_step(self.step)
 
@@ -135,14 +178,14 @@ class Loop:
         unread.clear()
         self._require_finite(math.isfinite(mean := sum(losses) / len(losses)))
         for step, loss in enumerate(losses, self.step - len(losses) + 1):
-            self._progress.add_loss(step, self._plan.steps, loss)
+            self._progress.add_loss(step, self.plan.steps, loss)
         if self._journal:
             self._journal.add_loss(self.step, mean)
         return mean
 
     def _require_finite(self, is_finite: bool) -> None:
         if not is_finite:
-            raise guards.diverged(self._plan, self._run, self.step, self._devices.dtype == tf.float16)
+            raise guards.diverged(self.plan, self._run, self.step, self._devices.dtype == tf.float16)
 
     def _snapshot(self, names: Iterable[str]) -> State:
         arrays = {name: np.asarray(self._learner.variables[name].numpy()) for name in names}
@@ -155,7 +198,7 @@ class Loop:
 
     def _validate(self, should_stop: Callable[[], bool]) -> bool:
         """Adds a line of metrics, unless a stop cuts it short."""
-        plan, is_last = self._plan, self.step == self._plan.steps
+        plan, is_last = self.plan, self.step == self.plan.steps
         validator, pictures, scores = self._validator or (self._make_validator() if is_last else None), None, {}
         if validator:
             validator.load(self._snapshot(plan.network.array_shapes()))
@@ -169,7 +212,7 @@ class Loop:
             if self._journal:
                 self._journal.add_findings(self.step, validator.split, pictures, self._is_best() or not plan.picks_best)
             if is_last or (2 * self.step >= plan.steps and not self._has_warned):
-                ap50 = mean_score(list(scores.values()))
+                ap50 = mean_score(list(scores["ap50"].values()))
                 if warning := guards.nothing_detected(self._progress.curve(), pictures, ap50, validator.split.name):
                     logger.warning(warning)
                     self._has_warned = True

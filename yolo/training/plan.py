@@ -1,59 +1,91 @@
 """Everything about a run that follows from the data. Nothing here needs TensorFlow, so faults show at once."""
 
-import functools
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from yolo.components.losses import check_heads
 from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
-from yolo.darknet.heads import Detection
-from yolo.darknet.network import Network, read_network
-from yolo.darknet.review import review_cfg
-from yolo.darknet.training_keys import LossKeys
+from yolo.darknet.centres import is_anchor_free
+from yolo.darknet.network import Network
 from yolo.darknet.transfer import Transfer
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import Records, Split
-from yolo.errors import YoloError, raise_all
-from yolo.files import find_config, shipped_configs
+from yolo.errors import YoloError
 from yolo.runtime import available_memory
-from yolo.storage import Location
 from yolo.training.anchors import anchor_recall, fit_anchors
-from yolo.training.choices import choose_input_size, warn_of_small_boxes
+from yolo.training.choices import affordable_pixels, choose_input_size, choose_letterbox, warn_of_small_boxes
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
-from yolo.training.start import Start, choose_start, find_start, with_named_start
+from yolo.training.start import Start, find_start, with_default_start, with_named_start
 from yolo.training.survey import Survey, survey_split
 
 logger = logging.getLogger(__name__)
 
 CACHE_SHARE = 0.25
+LEAST_GUESSED_STEPS = 10
 
 
 @dataclass(frozen=True)
 class Plan:
-    settings: TrainSettings  # With every choice filled in, so that it repeats the run.
+    """Under --time, its length is a guess until `with_steps` fixes it."""
+
+    request: TrainSettings  # What the user asked for, with the start and the input filled in.
     network: Network
     recipe: Recipe
     start: Start
     initial: Transfer
+    survey: Survey
     train: Split
     val: Split | None
     picks_best: bool
-    steps: int
-    batch_size: int
-    validate_every_steps: int
-    save_every_steps: int
     cache_train: bool
     cache_val: bool
     has_fitted_anchors: bool
+    fallback: str | None  # What to tell the user, if the usual weights could not be had.
 
     @property
-    def loss_takes_truths(self) -> bool:
-        return getattr(self.recipe.loss, "takes_truths", False)
+    def settings(self) -> TrainSettings:
+        """With every choice filled in, so that they repeat the run."""
+        return self.recipe.settings
+
+    @property
+    def steps(self) -> int:
+        assert self.settings.steps
+        return self.settings.steps
+
+    @property
+    def batch_size(self) -> int:
+        assert self.settings.batch_size
+        return self.settings.batch_size
+
+    @property
+    def validate_every_steps(self) -> int:
+        return self.intervals(self.steps)[0]
+
+    @property
+    def save_every_steps(self) -> int:
+        return self.intervals(self.steps)[1]
+
+    def intervals(self, steps: int) -> tuple[int, int]:
+        """The steps between validations, and between checkpoints, in a run of this length."""
+        # About ten validations, and fewer where they would take over a twentieth of the time.
+        gap = max(steps / 10, 50, 8 * self.val.images / self.batch_size if self.val else 0)
+        unit = self.settings.save_every_steps or 50
+        validate_every = self.settings.validate_every_steps or unit * max(1, round(gap / unit))
+        return validate_every, self.settings.save_every_steps or validate_every
+
+    def with_steps(self, steps: int) -> "Plan":
+        request = self.request.model_copy(update={"steps": steps, "time": None})
+        plan = replace(
+            self, request=request, recipe=_recipe(request, self.network, self.start, self.survey, self.train)
+        )
+        _check_rates(plan)
+        return plan
 
     @property
     def stops(self) -> Sequence[tuple[int, float]]:
@@ -76,68 +108,65 @@ class Plan:
 def plan_run(settings: TrainSettings) -> Plan:
     settings, records = with_named_start(settings), open_any_records(settings.data)
     train, val, picks_best = _choose_splits(records, settings)
-    surveyed = functools.cache(lambda: survey_split(train))  # A fault in a named cfg need not wait for it.
-    model, weights = (
-        (settings.model, settings.weights) if settings.model else choose_start(settings, surveyed(), train.images)
-    )
-    settings = settings.model_copy(update={"model": model, "weights": weights})
-    network = _read_network(find_config(model, ".cfg"), len(train.classes))
-    start, survey = find_start(settings, network, train.classes), surveyed()
-    network, has_fitted_anchors = _fit_network(network, settings, survey)
-    if settings.recipe == "darknet":
-        recipe = darknet_recipe(settings, network, train.images)
-    else:
-        recipe = modern_recipe(settings, network, survey, train.images)
-    settings, size = recipe.settings, ImageSize(*network.size_wh)
-    steps, batch_size = settings.steps, settings.batch_size
-    assert steps and batch_size
+    settings, fallback = with_default_start(settings)
+    start, survey = find_start(settings, train.classes), survey_split(train)
+    network, has_fitted_anchors = _fit_network(start, settings, survey, train.images)
+    size = ImageSize(*network.size_wh)
+    chosen = {"train_split": train.name, "image_size": size, "letterbox": network.letterbox}
+    request = settings.model_copy(update=chosen | _absolute_paths(settings))
+    recipe = _recipe(request, network, start, survey, train)
+    settings = recipe.settings
+    assert settings.steps and settings.batch_size
 
-    # About ten validations, and fewer where they would take over a twentieth of the time.
-    gap = max(steps / 10, 50, 6 * val.images / batch_size if val else 0)
-    unit = settings.save_every_steps or 50
-    validate_every_steps = settings.validate_every_steps or unit * max(1, round(gap / unit))
     room = available_memory() * CACHE_SHARE
     largest_wh = np.array(size) * (settings.augment.multiscale or 1)
     fits_in_memory = _decoded_bytes(survey, largest_wh) * train.images < room
-    sees_pictures_again = steps * batch_size >= 2 * train.images
-    chosen = {"train_split": train.name, "image_size": size, "epochs": None}
+    sees_pictures_again = settings.steps * settings.batch_size >= 2 * train.images
     plan = Plan(
-        settings=settings.model_copy(update=chosen | _absolute_paths(settings)),
+        request=request,
         network=network,
         recipe=recipe,
         start=start,
-        initial=start.weights(network, settings),
+        initial=start.weights(network, settings.seed, recipe.normalised_gain),
+        survey=survey,
         train=train,
         val=val,
         picks_best=picks_best,
-        steps=steps,
-        batch_size=batch_size,
-        validate_every_steps=validate_every_steps,
-        save_every_steps=settings.save_every_steps or validate_every_steps,
         cache_train=fits_in_memory and sees_pictures_again if settings.cache is None else settings.cache,
         cache_val=bool(val and settings.cache is not False and 3 * size.width * size.height * val.images < room / 4),
         has_fitted_anchors=has_fitted_anchors,
+        fallback=fallback,
     )
     _check(plan)
     warn_of_small_boxes(network, survey, train.classes)
     return plan
 
 
-def _read_network(path: Location, classes: int) -> Network:
-    try:
-        return read_network(path, classes)
-    except YoloError:
-        if len(faults := review_cfg(path)[0]) > 1:
-            raise_all(faults)
-        raise
+def _recipe(request: TrainSettings, network: Network, start: Start, survey: Survey, train: Split) -> Recipe:
+    if request.time:
+        guess = affordable_pixels(request.time, network) / math.prod(network.size_wh) / (request.batch_size or 8)
+        request = request.model_copy(update={"steps": max(math.ceil(guess), LEAST_GUESSED_STEPS)})
+    if request.recipe == "darknet":
+        recipe = darknet_recipe(request, network, train.images)
+    else:
+        recipe = modern_recipe(request, network, start.origin, survey, train.images)
+    return replace(recipe, settings=recipe.settings.model_copy(update={"epochs": None, "time": None}))
 
 
-def _fit_network(network: Network, settings: TrainSettings, survey: Survey) -> tuple[Network, bool]:
-    """The network with its input size and anchors, and whether those were fitted to the data."""
-    shipped = shipped_configs().get(network.path.name)
-    follows_data = bool(shipped and shipped.name.startswith("yolotf-") and network.path.resolve() == shipped.resolve())
-    network = network.with_size(settings.image_size or (choose_input_size(survey) if follows_data else network.size_wh))
-    if not network.anchor_heads or settings.anchors == "keep":
+def _fit_network(start: Start, settings: TrainSettings, survey: Survey, images: int) -> tuple[Network, bool]:
+    """The network with its input and anchors, and whether the anchors were fitted to the data."""
+    network, follows_data = start.network, start.follows_data
+    size = settings.image_size or network.size_wh
+    if follows_data and not settings.image_size:
+        size = choose_input_size(survey, images, affordable_pixels(settings.time, network) if settings.time else None)
+    network = network.with_size(size)
+    if settings.letterbox is not None or follows_data:
+        network = network.with_letterbox(choose_letterbox(survey) if settings.letterbox is None else settings.letterbox)
+    if (
+        not network.anchor_heads
+        or settings.anchors == "keep"
+        or (settings.anchors == "auto" and is_anchor_free(network))
+    ):
         return network, False
     boxes_wh = survey.boxes_in_input(network.size_wh, network.letterbox)
     if settings.anchors == "fit" or follows_data or anchor_recall(network, boxes_wh) < 0.98:
@@ -153,15 +182,8 @@ def _check(plan: Plan) -> None:
         raise YoloError("--patience goes by the validation scores, and this run has none to go by. Give --val_split.")
     if network.has_fixed_size and (settings.augment.multiscale or 1) > 1:
         raise YoloError(f"{network.path}: its weights fit only one size of input. Leave --augment.multiscale out.")
-    for head in network.heads:
-        if plan.loss_takes_truths:
-            LossKeys.read(head)
-        elif isinstance(head, Detection):
-            raise head.section.error(f"this head has no anchors, which {settings.loss} needs. Leave --loss out.")
-    for step in sorted({1 + (plan.steps - 1) * part // 1000 for part in range(1001)}):
-        if not 0 <= (rate := plan.recipe.pace(step).rate) < math.inf:
-            raise YoloError(f"--schedule: the rate at step {step:,} would be {rate}. It should be at least 0.")
-
+    check_heads(plan.recipe.loss, str(settings.loss), network)
+    _check_rates(plan)
     frozen, first_predictor = plan.frozen_layers(1), network.predictor(network.heads[0]).index
     if frozen > first_predictor:
         raise YoloError(
@@ -173,6 +195,12 @@ def _check(plan: Plan) -> None:
             f"layer {untaught[0]} is frozen although it starts afresh. Give --weights that fill the frozen layers, "
             f"or --freeze_layers={untaught[0] if plan.initial.loaded else 0}."
         )
+
+
+def _check_rates(plan: Plan) -> None:
+    for step in sorted({1 + (plan.steps - 1) * part // 1000 for part in range(1001)}):
+        if not 0 <= (rate := plan.recipe.pace(step).rate) < math.inf:
+            raise YoloError(f"--schedule: the rate at step {step:,} would be {rate}. It should be at least 0.")
 
 
 def _absolute_paths(settings: TrainSettings) -> dict[str, object]:

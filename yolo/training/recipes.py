@@ -12,13 +12,13 @@ from yolo.config.resolving import build
 from yolo.config.settings import MODERN_COMPONENTS, TrainSettings
 from yolo.config.values import ImageSize, Settings
 from yolo.darknet import training_keys
-from yolo.darknet.backbone import is_backbone
 from yolo.darknet.cfg import Section
 from yolo.darknet.heads import Detection
 from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.training import choices
+from yolo.training.start import Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,8 @@ class Recipe:
     decays_through_gradient: bool
     max_gradient_norm: float | None
     max_connected_delta: float | None
+    colour_by_ratio: bool
+    normalised_gain: float  # Of fresh kernels, as `fresh_weights` takes it.
     stops: Sequence[tuple[int, float]] = ()  # How many leading layers are frozen, and before which step.
 
 
@@ -71,19 +73,22 @@ def _in_words(specs: Sequence[Spec] | None, usual: str) -> str:
     return usual if specs is None else " times ".join(map(str, specs)) or "a constant rate"
 
 
-def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, images: int) -> Recipe:
+def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, survey: Survey, images: int) -> Recipe:
     batch_size = settings.batch_size or choices.choose_batch_size(images) * (settings.subdivisions or 1)
-    has_backbone = bool(settings.weights and is_backbone(settings.weights))
-    images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh), network.classes, has_backbone)
+    images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh), network.classes, origin)
     steps = _steps(settings, images, batch_size) or math.ceil(images_seen / batch_size)
     own = {category: Spec(name) for category, name in MODERN_COMPONENTS.items()}
-    if any(isinstance(head, Detection) for head in network.heads):
-        own["loss"] = DARKNET_LOSS
+    loss = settings.loss or (
+        DARKNET_LOSS if any(isinstance(head, Detection) for head in network.heads) else own["loss"]
+    )
     optimizer = build(chosen_optimizer := settings.optimizer or own["optimizer"])
-    peak, specs = settings.learning_rate or choices.choose_learning_rate(settings, optimizer, steps), settings.schedule
+    peak = settings.learning_rate or choices.choose_learning_rate(settings, optimizer, origin, steps)
+    specs = settings.schedule
     schedule = _schedule([own["schedule"]] if specs is None else specs, peak, steps)
     augment = _filled(settings.augment, {"mosaic": choices.choose_mosaic_share(survey)})
-    chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment}
+    chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment, "loss": loss}
+    if origin == "coco" and settings.freeze_layers is None:
+        chosen["freeze_layers"] = choices.choose_frozen_layers(network)
     predictors = {network.predictor(head).index for head in network.anchor_heads}
 
     def pace(step: int) -> Pace:
@@ -101,10 +106,12 @@ def modern_recipe(settings: TrainSettings, network: Network, survey: Survey, ima
         pace=pace,
         rate_share=rate_share,
         optimizer=optimizer,
-        loss=build(settings.loss or own["loss"]),
+        loss=build(loss),
         decays_through_gradient=False,
         max_gradient_norm=10.0,
         max_connected_delta=None,
+        colour_by_ratio=False,
+        normalised_gain=1,
     )
 
 
@@ -148,6 +155,8 @@ def darknet_recipe(settings: TrainSettings, network: Network, images: int) -> Re
         decays_through_gradient=True,
         max_gradient_norm=None,
         max_connected_delta=1.0,
+        colour_by_ratio=True,
+        normalised_gain=2,
         stops=training_keys.read_stops(network),
     )
 

@@ -10,7 +10,7 @@ from yolo import pages
 from yolo.inference.evaluation import format_score
 from yolo.metrics.confusion import BACKGROUND
 from yolo.pages import E, Line
-from yolo.training.description import describe_plan
+from yolo.training.description import METRICS, describe_plan
 from yolo.training.findings import RECALL_POINTS, Findings, Shown
 from yolo.training.plan import Plan
 
@@ -25,9 +25,12 @@ def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray
     settled = np.argmax(losses[:, 1] <= 5 * np.median(losses[:, 1]))  # Darknet's losses begin a thousand times higher.
     curves = {
         "Loss": losses[settled:].tolist(),
-        f"AP50 on {plan.val and plan.val.name}": [
-            (row["step"], row["ap50"]) for row in rows if row["ap50"] is not None
-        ],
+        **{
+            f"{title} on {plan.val and plan.val.name}": [
+                (row["step"], row[metric]) for row in rows if row.get(metric) is not None
+            ]
+            for metric, title in METRICS.items()
+        },
         "Learning rate": [(step, plan.recipe.pace(step).rate) for step in steps],
     }
     charts = [pages.line_chart(title, "step", [Line(points)], plan.steps) for title, points in curves.items() if points]

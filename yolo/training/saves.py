@@ -18,6 +18,7 @@ from yolo.runs.folder import RunFolder
 from yolo.runs.saver import STEP_NAME, DamagedCheckpointError, build_meta_graph, read_checkpoint, write_checkpoint
 from yolo.training.plan import Plan
 from yolo.training.progress import Progress
+from yolo.training.statistics import starting_weights
 from yolo.training.step import SCALE_NAME, State, initial_state
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,10 @@ class Saves:
                 f"or start a new --run_dir with --weights={run.weights(steps[-1])}."
             )
         self._sweep(0)
-        return self._restored() if self._plan.settings.restore else self._fresh, Progress()
+        return self._restored() if self._plan.settings.restore else self._started(), Progress()
+
+    def _started(self) -> State:
+        return initial_state(self._plan, starting_weights(self._plan))
 
     def _state_from(self, arrays: State) -> State:
         return {name: arrays.get(name, fresh) for name, fresh in self._fresh.items()}
@@ -81,7 +85,7 @@ class Saves:
                     f"Leave that layer out, by adding -{misfits[0].partition('/')[0]}/* to --restore_variables."
                 )
             logger.info(f"Restored {len(names)} of {len(plan.initial.arrays)} arrays from {prefix}.")
-            return initial_state(plan, plan.initial.arrays | {name: arrays[name] for name in names})
+            return initial_state(plan, starting_weights(plan) | {name: arrays[name] for name in names})
 
         old = RunFolder(prefix.parent.parent)
         if lacking or (old.info_file.exists() and not self._has_the_model_of(old)):
@@ -97,9 +101,9 @@ class Saves:
         ours = self._plan.network.to_cfg(), self._plan.start.classes
         return (read_network(run.cfg).to_cfg(), read_names(run.labels)) == ours
 
-    def require_room(self, step: int) -> None:
+    def require_room(self, plan: Plan, step: int) -> None:
         """For the saves that the run will keep, and for the one that is being written."""
-        plan, folder = self._plan, self._run.backup
+        folder = self._run.backup
         if not isinstance(folder, Path):
             return
         each = sum(self._fresh[name].nbytes for name in [*self._fresh, *self._subset, *plan.initial.arrays])
@@ -117,7 +121,7 @@ class Saves:
         return time.monotonic() + step_seconds - self._saved_at > min(SAVE_EVERY_SECONDS, 3600 * hours)
 
     @cached_property
-    def _meta_graph(self) -> bytes:
+    def meta_graph(self) -> bytes:
         return build_meta_graph(self._plan.network)
 
     def save(self, state: State, progress: Progress) -> None:
@@ -131,7 +135,7 @@ class Saves:
         write_weights(run.weights(step), plan.network, state, images_seen=step * plan.batch_size)
         meta = run.backup / ("model.ckpt.meta" if settings.meta_once else f"{run.checkpoint(step).name}.meta")
         if not meta.exists():
-            write_bytes(meta, self._meta_graph)
+            write_bytes(meta, self.meta_graph)
         if self._subset:
             write_checkpoint(run.backup / f"subset.ckpt-{step}", {name: state[name] for name in self._subset})
         write_checkpoint(run.checkpoint(step), state | progress.arrays())

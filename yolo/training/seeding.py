@@ -4,13 +4,15 @@ import logging
 
 from yolo.config.settings import WeightsSettings
 from yolo.darknet.fresh import fresh_weights
-from yolo.darknet.network import read_body, read_network
+from yolo.darknet.network import read_body
 from yolo.darknet.summary import layer_table
-from yolo.darknet.transfer import read_source, take_leading
+from yolo.darknet.transfer import Source, read_source, take_leading
 from yolo.darknet.weights import write_weights
 from yolo.errors import YoloError
 from yolo.files import find_cfg
-from yolo.runs.locate import darknet_files
+from yolo.importers.downloads import find_weights
+from yolo.importers.pretrained import is_pretrained, read_pretrained
+from yolo.runs.locate import darknet_files, locate_network
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +20,7 @@ logger = logging.getLogger(__name__)
 def make_weights(settings: WeightsSettings) -> None:
     if settings.output.exists():
         raise YoloError(f"{settings.output}: would be overwritten. Move it, or choose another --output.")
-    network = read_network(find_cfg(settings.model))
-    files = None if settings.from_weights else darknet_files(settings.from_model)
-    cfg, weights = files[:2] if files else (find_cfg(settings.from_model), settings.from_weights)
-    if not weights:
-        raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --from_weights.")
-    source = read_source(weights, read_body(cfg))
+    network, source = locate_network(settings.model), _read_source(settings)
     transfer = take_leading(source, network, fresh_weights(network, settings.seed))
     settings.output.parent.mkdir(parents=True, exist_ok=True)
     write_weights(settings.output, network, transfer.arrays)
@@ -31,3 +28,15 @@ def make_weights(settings: WeightsSettings) -> None:
     logger.info(layer_table(network, origins))
     nothing = "" if transfer.loaded else " The two networks begin differently, so all is fresh."
     logger.info(f"Wrote {settings.output} ({transfer.describe()}).{nothing}")
+
+
+def _read_source(settings: WeightsSettings) -> Source:
+    model, weights = settings.from_model, settings.from_weights
+    if is_pretrained(model):
+        network, arrays, _, path = read_pretrained(str(model))
+        return read_source(find_weights(weights), network) if weights else Source(network, arrays, path)
+    files = None if weights else darknet_files(model)
+    cfg, weights = files[:2] if files else (find_cfg(model), weights)
+    if not weights:
+        raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --from_weights.")
+    return read_source(find_weights(weights), read_body(cfg))

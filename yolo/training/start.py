@@ -1,43 +1,57 @@
 """What a run starts from: its weights, and its classes where it upgrades an earlier model."""
 
-import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from yolo.config.settings import BACKBONE_NETWORK, SCRATCH_NETWORK, TrainSettings
-from yolo.darknet.backbone import BACKBONE, fetch, is_backbone
+from yolo.config.settings import BACKBONE_NETWORK, COCO_MODEL, SCRATCH_NETWORK, TrainSettings
+from yolo.darknet.backbone import BACKBONE, is_backbone
+from yolo.darknet.centres import with_trainable_centres
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import Network, read_network
+from yolo.darknet.review import review_cfg
 from yolo.darknet.transfer import Source, Transfer, fine_tune, read_source
 from yolo.darknet.weights import classes_that_fit, count_floats, layers_that_fit
 from yolo.datasets.names import read_names
-from yolo.errors import YoloError
-from yolo.files import find_config
+from yolo.errors import YoloError, raise_all
+from yolo.files import find_config, shipped_configs
+from yolo.importers.downloads import UnavailableError, find_weights
+from yolo.importers.pretrained import COCO_NAMES, fetch_pretrained, is_pretrained, read_pretrained
 from yolo.runs.locate import darknet_files
-from yolo.training.choices import prefers_backbone
-from yolo.training.survey import Survey
+from yolo.storage import Location
 
-logger = logging.getLogger(__name__)
-
-FROM_SCRATCH, FROM_IMAGENET = (Path(SCRATCH_NETWORK), None), (Path(BACKBONE_NETWORK), BACKBONE)
+Origin = Literal["coco", "imagenet", "weights", "scratch"]
+# The --model and --weights of a run that names neither, best first.
+DEFAULT_STARTS = (Path(COCO_MODEL), None), (Path(BACKBONE_NETWORK), BACKBONE), (Path(SCRATCH_NETWORK), None)
 
 
 @dataclass(frozen=True)
 class Start:
+    network: Network  # With the records' classes, at its own size.
+    origin: Origin
+    follows_data: bool  # Whether the plan chooses the input, and not the cfg.
     classes: list[str]  # Of the model to train, by label. They are the records', perhaps in another order.
     source: Source | None
     old_classes: list[str] | None  # Of the source, where the user has named them.
 
-    def weights(self, network: Network, settings: TrainSettings) -> Transfer:
-        fresh = fresh_weights(network, settings.seed, normalised_gain=2 if settings.recipe == "darknet" else 1)
+    def weights(self, network: Network, seed: int, normalised_gain: float) -> Transfer:
+        fresh = fresh_weights(network, seed, normalised_gain)
         if not self.source:
             return Transfer(fresh, [], [], [layer.index for layer in network.layers if layer.floats])
+        return fine_tune(self.source, network, fresh, self._old_labels(self.source))
+
+    def _old_labels(self, source: Source) -> Sequence[int | None]:
+        """For each class, the source's label whose head rows it begins with."""
         if self.old_classes:
             labels = {name: label for label, name in enumerate(self.old_classes)}
-            return fine_tune(self.source, network, fresh, [labels.get(name) for name in self.classes])
+            return [labels.get(name) for name in self.classes]
+        if self.origin == "coco":
+            labels = {name: label for label, name in enumerate(COCO_NAMES)}
+            return [labels.get(name.lower().replace("_", " ")) for name in self.classes]
         # With no names to go by, as many classes are taken for the same classes.
-        is_same = self.source.network.classes == network.classes
-        return fine_tune(self.source, network, fresh, [label if is_same else None for label in range(network.classes)])
+        is_same = source.network.classes == len(self.classes)
+        return [label if is_same else None for label in range(len(self.classes))]
 
 
 def with_named_start(settings: TrainSettings) -> TrainSettings:
@@ -67,25 +81,63 @@ def _usual_cfg(weights: Path | str) -> Path:
     return Path(SCRATCH_NETWORK)
 
 
-def choose_start(settings: TrainSettings, survey: Survey, images: int) -> tuple[Path, str | None]:
-    """The cfg and the weights of a run that names neither."""
-    if settings.recipe == "modern" and not settings.restore and prefers_backbone(survey, images):
-        try:
-            fetch(BACKBONE)
-            return FROM_IMAGENET
-        except YoloError:
-            logger.warning(
-                f"{BACKBONE} could not be downloaded, so this run starts from scratch and may score lower. Give its "
-                f"model.safetensors as --weights in a new --run_dir, or --model={SCRATCH_NETWORK} to download nothing."
-            )
-    return FROM_SCRATCH
+def with_default_start(settings: TrainSettings) -> tuple[TrainSettings, str | None]:
+    """Fills in --model and --weights. Also returns what the user should know, if that is not the usual start."""
+    coco, imagenet, scratch = (
+        settings.model_copy(update={"model": model, "weights": weights}) for model, weights in DEFAULT_STARTS
+    )
+    if settings.model:
+        return settings, None
+    if settings.recipe == "darknet" or settings.restore:
+        return scratch, None
+    try:
+        fetch_pretrained(COCO_MODEL)
+        return coco, None
+    except UnavailableError as error:
+        advice = f"{error} Then train again in a new --run_dir."
+    cost = "which on a small set of photos can score a third lower in mAP50-95 than a start from COCO"
+    try:
+        find_weights(BACKBONE)
+        return imagenet, f"this run starts from ImageNet, {cost}. {advice}"
+    except UnavailableError:
+        return scratch, f"this run starts from scratch, {cost}, or worse. {advice}"
 
 
-def find_start(settings: TrainSettings, network: Network, classes: list[str]) -> Start:
-    """Takes the network at its cfg's own size, and the records' classes."""
-    source = read_source(settings.weights, network) if settings.weights else None
-    if not (source and settings.weights_labels):
-        return Start(classes, source, None)
+def find_start(settings: TrainSettings, classes: list[str]) -> Start:
+    """Takes the records' classes."""
+    assert settings.model
+    origin: Origin = "scratch"
+    if follows_data := is_pretrained(settings.model):
+        network, arrays, _, path = read_pretrained(str(settings.model))
+        origin, source, network = "coco", Source(network, arrays, path), network.with_classes(len(classes))
+    else:
+        network, source = _read_network(find_config(settings.model, ".cfg"), len(classes)), None
+        shipped = shipped_configs().get(network.path.name)
+        follows_data = bool(
+            shipped and shipped.stem.startswith("yolotf-") and network.path.resolve() == shipped.resolve()
+        )
+    if settings.weights:
+        origin = "imagenet" if is_backbone(settings.weights) else "weights"
+        source = read_source(find_weights(settings.weights), network)
+    network, _ = with_trainable_centres(network, {})
+    source = source and Source(*with_trainable_centres(source.network, source.arrays), source.path)
+    old = _old_classes(settings, source, classes) if source and settings.weights_labels else None
+    if old and set(old) <= set(classes):  # Programs that use the deployed model go by its ids.
+        classes = list(dict.fromkeys(old + classes))
+    return Start(network, origin, follows_data, classes, source, old)
+
+
+def _read_network(path: Location, classes: int) -> Network:
+    try:
+        return read_network(path, classes)
+    except YoloError:
+        if len(faults := review_cfg(path)[0]) > 1:
+            raise_all(faults)
+        raise
+
+
+def _old_classes(settings: TrainSettings, source: Source, classes: list[str]) -> list[str]:
+    assert settings.weights_labels
     if not source.is_whole:
         raise YoloError(f"{settings.weights}: a backbone has no classes. Leave --weights_labels out.")
     old = read_names(settings.weights_labels, classes)
@@ -94,5 +146,4 @@ def find_start(settings: TrainSettings, network: Network, classes: list[str]) ->
             f"{settings.weights_labels}: this lists {len(old)} names, but {settings.weights} has "
             f"{source.network.classes} classes. Give the list that it was trained with."
         )
-    # Programs that use the deployed model go by its ids.
-    return Start(list(dict.fromkeys(old + classes)) if set(old) <= set(classes) else classes, source, old)
+    return old

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from yolo.config.registry import call
+from yolo.components.losses import objective_of
 from yolo.darknet.network import Network
 from yolo.model.folding import Folded
 from yolo.model.forward import forward
@@ -15,7 +15,7 @@ from yolo.model.training_ops import Training
 from yolo.pipeline import seeds
 from yolo.runs.saver import STEP_NAME
 from yolo.training.devices import Devices
-from yolo.training.feed import Targets, loss_divisor
+from yolo.training.feed import Targets
 from yolo.training.optimizers import Update, choose_updates
 from yolo.training.plan import Plan
 
@@ -45,10 +45,17 @@ class Learner:
 
     def __init__(self, plan: Plan, devices: Devices, state: State) -> None:
         self._plan, self._devices, self._updates = plan, devices, _updates(plan)
+        self._objective = objective_of(plan.recipe.loss)
         with devices.strategy.scope():
             self.variables = {name: tf.Variable(state[name]) for name in sorted(state)}
         self._raw = {name: self.variables[f"training/raw/{name}"] for name in self._updates}
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
+
+    def restart(self, plan: Plan, state: State) -> None:
+        """Goes back to this state, under the same plan with another length. The traced steps stay."""
+        self._plan = plan
+        for name, variable in self.variables.items():
+            variable.assign(state[name])
 
     def step(self, number: int, batches: Sequence[Batch], spec: Any) -> tf.Tensor:
         """Takes step `number`, counted from 1, on a batch for each of this host's devices, and returns its loss.
@@ -82,7 +89,7 @@ class Learner:
 
     def _on_replica(self, network: Network, frozen: int, batch: Batch, rows: range) -> Shares:
         plan, devices = self._plan, self._devices
-        divisor, step = loss_divisor(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
+        divisor, step = self._objective.normaliser(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
         scale = 2 ** tf.floor(self.variables[SCALE_NAME]) if devices.dtype == tf.float16 else None
         parts = plan.parts(len(rows))
         compute: Callable[..., Shares] = partial(self._compute, network, frozen, parts)
@@ -120,8 +127,7 @@ class Learner:
         with tf.GradientTape() as tape:
             logits = forward(network, constants | trained, images, training)
             with tf.name_scope("loss"):
-                inputs = {"targets": targets, "network": network, "images_seen": (step + 1) * plan.batch_size}
-                loss = call(plan.recipe.loss, logits, seed=seed, **inputs) / divisor
+                loss = self._objective.loss(network, logits, targets, (step + 1) * plan.batch_size, seed) / divisor
         gradients = tape.gradient(loss, trained, scale, unconnected_gradients="zero")
         if scale is not None:
             gradients = {name: gradient / scale for name, gradient in gradients.items()}

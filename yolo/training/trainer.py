@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(settings: TrainSettings) -> RunFolder:
-    cluster, run = read_cluster(), RunFolder(settings.run_dir)
+    started, cluster, run = time.monotonic(), read_cluster(), RunFolder(settings.run_dir)
     plan = plan_run(with_recorded_choices(settings, run) if cluster.is_chief else settings)
     if settings.preview:
         start_tensorflow()
@@ -41,19 +42,23 @@ def train(settings: TrainSettings) -> RunFolder:
         if cluster.is_chief:
             start_or_resume(plan, run)
             logger.info(f"Training in {run.path}:\n{describe_plan(plan)}")
+            if plan.fallback:
+                logger.warning(plan.fallback)
         share = max(1, plan.batch_size // (cluster.size * (settings.cpu_devices or 1)))
         start_tensorflow(onednn=share > plan.parts(share))  # See uses_onednn.
         from yolo.training.hosts import naming_lost_hosts
 
         with naming_lost_hosts(cluster):
-            old_scores = _train_on_devices(plan, run, cluster, require_held)
+            old_scores = _train_on_devices(plan, run, cluster, require_held, started)
     if cluster.is_chief:
         logger.info(describe_result(run, old_scores))
+        if plan.fallback:
+            logger.warning(plan.fallback)
     return run
 
 
 def _train_on_devices(
-    plan: Plan, run: RunFolder, cluster: Cluster, require_held: Callable[[], None] | None
+    plan: Plan, run: RunFolder, cluster: Cluster, require_held: Callable[[], None] | None, started: float
 ) -> Scores | None:
     """Returns the scores of the model that the run upgrades."""
     from yolo.training import hosts
@@ -63,6 +68,10 @@ def _train_on_devices(
 
     devices = open_devices(plan, cluster)
     logger.info(f"  {'devices':<14}{devices}")
+    # Only the chief knows whether the steps have been fitted to --time already.
+    fixed_steps = hosts.gather(cluster, None if plan.request.time else plan.steps)[0]
+    if plan.request.time and fixed_steps:
+        plan = plan.with_steps(fixed_steps)
     facts = hosts.gather(cluster, shared_facts(plan) | {"the set of devices": str(devices)})
     for rank, theirs in enumerate(facts):
         for name, (chiefs, other) in differences(facts[0], theirs).items():
@@ -71,7 +80,8 @@ def _train_on_devices(
     loop = Loop(plan, run, devices, Saves(plan, run, require_held) if require_held else None)
     if not loop.is_finished:
         with _stop_signals() as should_stop:
-            loop.run(should_stop)
+            loop.run(should_stop, started)
+        plan = loop.plan
     elif loop.step == plan.steps:
         logger.info(f"{run.path} has already taken all its {plan.steps:,} steps. A new run needs a new --run_dir.")
     if loop.is_finished and cluster.is_chief:
@@ -81,7 +91,9 @@ def _train_on_devices(
     if not loop.is_finished:
         raise YoloError(f"{run.path}: stopped and saved at step {loop.step:,}. The same command resumes.")
     if loop.step < plan.steps:
-        logger.info(f"Stopped early, at step {loop.step:,}: no better AP50 within --patience={plan.settings.patience}.")
+        logger.info(
+            f"Stopped early, at step {loop.step:,}: no better score within --patience={plan.settings.patience}."
+        )
     return old_scores
 
 

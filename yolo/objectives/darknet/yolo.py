@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from yolo.darknet.heads import GaussianYolo, Yolo
 from yolo.darknet.training_keys import LossKeys
-from yolo.model.darknet_loss import matching
-from yolo.model.darknet_loss.overlap import overlap_gradient
 from yolo.model.heads import anchor_boxes, split_anchors
-from yolo.model.targets import Truths
 from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.objectives.darknet import matching
+from yolo.objectives.darknet.overlap import overlap_gradient
+from yolo.objectives.padded_lists import Truths
 
 IGNORE_CLASS_SCORE = 0.25  # A box on an object is spared only if it also believes in some class.
 

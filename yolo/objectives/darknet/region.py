@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from yolo.darknet.heads import Region
 from yolo.darknet.training_keys import LossKeys
-from yolo.model.darknet_loss import matching
 from yolo.model.heads import anchor_boxes, split_anchors
-from yolo.model.targets import Truths
 from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.objectives.darknet import matching
+from yolo.objectives.padded_lists import Truths
 
 PRIOR_IMAGES = 12_800  # For this long, every box is also pulled to its anchor...
 PRIOR_WEIGHT = 0.01  # ...this hard.

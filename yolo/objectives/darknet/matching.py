@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from yolo.darknet.heads import AnchorHead
-from yolo.model.targets import Truths, outside_crowds
+from yolo.objectives.padded_lists import Truths, outside_crowds
 
 
 def iou(boxes: tf.Tensor, others: tf.Tensor) -> tf.Tensor:

@@ -8,10 +8,10 @@ from yolo.darknet.heads import Detection, Region, Yolo
 from yolo.darknet.layer import Head
 from yolo.darknet.network import Network
 from yolo.darknet.training_keys import LossKeys
-from yolo.model.darknet_loss.detection import detection_delta
-from yolo.model.darknet_loss.region import region_delta
-from yolo.model.darknet_loss.yolo import yolo_delta
-from yolo.model.targets import Truths
+from yolo.objectives.darknet.detection import detection_delta
+from yolo.objectives.darknet.region import region_delta
+from yolo.objectives.darknet.yolo import yolo_delta
+from yolo.objectives.padded_lists import Truths
 
 
 def head_delta(

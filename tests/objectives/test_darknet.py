@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from tests.helpers import HEAD_KINDS, network_from, small_cfg
 from yolo.darknet.network import read_network
-from yolo.model.darknet_loss.overlap import overlap_gradient
-from yolo.model.darknet_loss.total import darknet_loss, head_delta
+from yolo.objectives.darknet.overlap import overlap_gradient
+from yolo.objectives.darknet.total import darknet_loss, head_delta
 from yolo.model.targets import encode_truths
 
 SEED = tf.constant([0, 0], tf.int64)

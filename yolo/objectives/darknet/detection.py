@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from yolo.darknet.heads import Detection
 from yolo.darknet.training_keys import LossKeys
-from yolo.model.darknet_loss.matching import centres_and_sizes, iou, keep_first, locate, overwrite
 from yolo.model.heads import split_v1, v1_boxes
-from yolo.model.targets import Truths, outside_crowds
 from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.objectives.darknet.matching import centres_and_sizes, iou, keep_first, locate, overwrite
+from yolo.objectives.padded_lists import Truths, outside_crowds
 from yolo.pipeline import seeds
 
 MIN_SIDE = 0.001

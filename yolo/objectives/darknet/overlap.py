@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from yolo.model.darknet_loss.matching import centres_and_sizes
+from yolo.objectives.darknet.matching import centres_and_sizes
 
 
 def overlap_gradient(measure: str, boxes: tf.Tensor, truths: tf.Tensor) -> tf.Tensor:
