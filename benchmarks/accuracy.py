@@ -1,93 +1,138 @@
-"""What training learns in its time, beside Ultralytics from scratch. One evaluator scores both."""
+"""What our defaults learn in their time, beside Ultralytics from COCO weights in the same time.
 
+The clock is the whole process on both sides, and pycocotools scores the last model of each.
+"""
+
+import io
 import math
+import os
+import statistics
 import subprocess
+import tarfile
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
+from typing import Literal
 
-from benchmarks.measure import ROOT, Row, Run, limit_row, report_row, run_worker, yolotf
-from benchmarks.peers import write_text_labels
+from benchmarks import coco_scoring
+from benchmarks.accuracy_peer import DataSet, Peer, sizes_for
+from benchmarks.measure import ROOT, SHARED, Row, Run, report_row, yolotf
+from yolo.darknet.backbone import BACKBONE
 from yolo.darknet.network import read_network
 from yolo.datasets.records import open_records
-from yolo.files import write_json
-from yolo.runs.folder import RunFolder
+from yolo.importers.downloads import FOLDER_VARIABLE
 
-GOAL_AP50, MUST_BE_SOONER = 0.87, 5.0
-MAX_SHORTFALL = 0.01  # Of the final AP50.
-MAX_WAITING_SHARE = 0.1
-PEER_RACE = {"size": 256, "epochs": 40}
-
-
-def _train(records: Path, scratch: Path, *flags: str) -> Run:
-    """A whole `yolotf train` process. Its `curve` is of training seconds and AP50."""
-    run = RunFolder(Path(tempfile.mkdtemp(dir=scratch)))
-    command, started, times = yolotf("train", *flags, f"--data={records}", f"--run_dir={run.path}"), time.time(), {}
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or ():
-            times[line.strip().partition(" ")[0]] = time.time()
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    rows, ended = run.metrics(), time.time()
-    starts = [0, *(row["seconds"] for row in rows)]
-    stepping = sum((row["seconds"] - start) * (1 - row["input_wait"]) for row, start in zip(rows, starts, strict=False))
-    return {
-        "curve": [(row["seconds"], row["ap50"]) for row in rows],
-        "process_seconds": round(ended - started, 1),
-        # The line about the devices comes once TensorFlow has loaded. All that follows counts, the cache's filling too.
-        "waiting": 1 - stepping / (max(times.values()) - times["devices"]),
-        "size_wh": read_network(run.cfg).size_wh,
-    }
+Goal = Literal["default", "quarter", "sooner", "imagenet", "long"]
+PEER_MODELS = ("yolo11n", "yolo26n")
+MEAN_GAINS = {"default": 0.02, "quarter": 0.04, "imagenet": 0.05}  # The floors, in mAP50-95.
+WORST_GAIN = -0.02
+MUST_BE_SOONER = 1.5
+TIME_FRACTIONS = (1 / 4, 1 / 3, 1 / 2, 0.6, 1)  # Of the default time, tried in this order.
+LONG_TIME, LONG_AP50 = "2h", {"aquarium": 0.78, "hardhats": 0.87}
+RELEASE_0_3_0 = "31cc066"
 
 
-def _peer_folder(records: Path, train: str, val: str, scratch: Path) -> dict[str, object]:
-    folder, opened = Path(tempfile.mkdtemp(dir=scratch)), open_records(records)
-    write_text_labels(opened.split(train), folder / "train")
-    write_text_labels(opened.split(val), folder / "val")
-    keys = "boxes", "labels", "difficult"
-    truths = [{key: getattr(record, key).tolist() for key in keys} for record in opened.split(val)]
-    write_json(folder / "truths.json", truths)
-    return {"folder": folder, "classes": opened.index.classes}
+def data_set(name: str, records: Path) -> DataSet:
+    """A set with a test split is scored on that, and trains on all the rest if it lists them as trainval."""
+    opened = open_records(records)
+    has_test = "test" in opened.index.splits
+    train = "trainval" if has_test and "trainval" in opened.index.splits else "train"
+    return DataSet(name, opened.split(train), opened.split("test" if has_test else "val"), opened.split("val"))
 
 
-def _final(run: Run) -> Run:
-    return run | {"value": run["curve"][-1][1]}
+@dataclass
+class Comparison:
+    sets: Sequence[DataSet]
+    peer: Peer
+    tries_every_peer: bool  # If not, a set that has any kept result for a time gets no other.
+    scratch: Path
+    _runs: dict[tuple[str, ...], Run] = field(default_factory=dict)
+
+    def rows(self, goal: Goal) -> Iterator[Row]:
+        match goal:
+            case "default" | "quarter":
+                fraction = 1 if goal == "default" else 1 / 4
+                pairs = ((self._ours_in(data, fraction), self._best_peer(data, fraction)) for data in self.sets)
+                yield from self._gain_rows(goal, f"mAP50-95 in {'a quarter of ' * (fraction < 1)}our default time", pairs)
+            case "sooner":
+                yield self._sooner_row()
+            case "imagenet":
+                yield from self._gain_rows(goal, "mAP50-95 from ImageNet", map(self._imagenet_pair, self.sets))
+            case "long":
+                for data in (data for data in self.sets if data.name in LONG_AP50):
+                    ours, floor = self._ours(data, f"--time={LONG_TIME}"), LONG_AP50[data.name]
+                    pair = {"value": ours["ap50"]}, {"value": floor, "name": "the floor"}
+                    yield report_row(f"AP50 after {LONG_TIME}, {data.name}", 1.0, [pair]) | {"runs": [ours]}
+
+    def _ours(self, data: DataSet, *flags: str, code: Path = ROOT) -> Run:
+        if (key := (data.name, str(code), *flags)) not in self._runs:
+            run_dir = Path(tempfile.mkdtemp(dir=self.scratch))
+            splits = f"--data={data.train.folder}", f"--train_split={data.train.name}"
+            environment = {FOLDER_VARIABLE: str(SHARED / "models")} | os.environ
+            command, started = yolotf("train", *splits, f"--run_dir={run_dir}", *flags), time.perf_counter()
+            subprocess.run(command, cwd=code, env=environment, check=True, stdout=subprocess.DEVNULL)
+            seconds, network = round(time.perf_counter() - started, 1), read_network(run_dir / "model.cfg")
+            scores = coco_scoring.score(data.reported, coco_scoring.detect_with_last_model(run_dir, data.reported))
+            self._runs[key] = scores | {"seconds": seconds, "size_wh": network.size_wh, "flags": flags}
+        return self._runs[key]
+
+    def _ours_in(self, data: DataSet, fraction: float) -> Run:
+        default = self._ours(data)
+        return default if fraction == 1 else self._ours(data, f"--time={fraction * default['seconds']:.0f}s")
+
+    def _best_peer(self, data: DataSet, fraction: float) -> Run:
+        ours = self._ours_in(data, fraction)
+        runs = self.peer.kept_runs(data, ours["seconds"])
+        settings = list(product(PEER_MODELS, sizes_for(ours["size_wh"])))
+        for model, size in settings if self.tries_every_peer else [] if runs else settings[:1]:
+            runs.append(self.peer.run(data, model, size, math.ceil(ours["seconds"])))
+        best, tried = max(runs, key=lambda run: run["ap"]), sorted({f"{run['model']} at {run['size']}" for run in runs})
+        return best | {"name": f"Ultralytics {best['version']} from COCO", "tried": tried}
+
+    def _imagenet_pair(self, data: DataSet) -> tuple[Run, Run]:
+        release = self.scratch / RELEASE_0_3_0
+        if not release.exists():
+            archive = subprocess.run(["git", "archive", RELEASE_0_3_0], cwd=ROOT, check=True, capture_output=True)
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+                files.extractall(release, filter="data")
+        old = self._ours(data, code=release) | {"name": "yolotf 0.3.0"}
+        return self._ours(data, f"--weights={BACKBONE}", f"--time={old['seconds']:.0f}s"), old
+
+    def _gain_rows(self, goal: Goal, title: str, pairs: Iterator[tuple[Run, Run]]) -> Iterator[Row]:
+        rows = []
+        for data, (ours, theirs) in zip(self.sets, pairs, strict=True):
+            row = gain_row(f"{title}, {data.name}", ours["ap"], theirs["ap"], theirs["name"], WORST_GAIN)
+            rows.append(row | {"set": data.name, "runs": [ours, theirs]})
+            yield rows[-1]
+        means = (statistics.fmean(row[side] for row in rows) for side in ("ours", "theirs"))
+        yield gain_row(f"{title}, mean", next(means), next(means), rows[0]["peer"], MEAN_GAINS[goal])
+
+    def _sooner_row(self) -> Row:
+        """A set on which we never reach the peer's score counts as 0 times sooner."""
+        factors, runs = {}, {}
+        for data in self.sets:
+            theirs = self._best_peer(data, 1)
+            reached = next((run for x in TIME_FRACTIONS if (run := self._ours_in(data, x))["ap"] >= theirs["ap"]), None)
+            factors[data.name] = round(theirs["seconds"] / reached["seconds"], 2) if reached else 0.0
+            runs[data.name] = [run for key, run in self._runs.items() if key[0] == data.name]
+        pairs = [({"value": factor}, {"value": 1, "name": theirs["name"]}) for factor in factors.values()]
+        row = report_row("times sooner to the peer's final mAP50-95, median", MUST_BE_SOONER, pairs)
+        return row | {"per_set": factors, "runs": runs}
 
 
-def _time_to_goal(run: Run, otherwise: float) -> Run:
-    return run | {"value": next((seconds for seconds, ap50 in run["curve"] if ap50 >= GOAL_AP50), otherwise)}
+def gain_row(name: str, ours: float, theirs: float, peer: str, least_gain: float) -> Row:
+    """The goal is a difference, and `must_reach` is the ratio that it comes to."""
+    row = report_row(name, round(1 + least_gain / max(theirs, 1e-9), 3), [({"value": ours}, {"value": theirs, "name": peer})])
+    return row | {"gain": round(ours - theirs, 4)}
 
 
-def race_rows(records: Path, peer_python: Path, scratch: Path, seeds: int) -> Iterator[Row]:
-    """On BCCD's `trainval`, scored on `test`, with the shipped recipes."""
-    data, runs = _peer_folder(records, "trainval", "test", scratch), []
-    for seed in range(seeds):
-        flags = "--train_split=trainval", f"--seed={seed}"
-        quick = _train(records, scratch, "--flagfile=configs/quick.flags", *flags, "--validate_every_steps=25")
-        full = _train(records, scratch, "--flagfile=configs/bccd.flags", *flags)
-        runs.append(
-            (quick, full, run_worker(peer_python, "accuracy_ultralytics", scratch, seed=seed, **data, **PEER_RACE))
-        )
-    curves = {name: [each[place]["curve"] for each in runs] for place, name in enumerate(("quick", "full", "peer"))}
-
-    # A run that never gets there counts as endless if it is ours, and as there at its end if it is the peer's.
-    times = [(_time_to_goal(quick, math.inf), _time_to_goal(peer, peer["curve"][-1][0])) for quick, _, peer in runs]
-    yield report_row(f"seconds to AP50 {GOAL_AP50}", MUST_BE_SOONER, times, less_is_better=True) | {"curves": curves}
-    row = report_row("final AP50", 1.0, [(_final(full), _final(peer)) for _, full, peer in runs])
-    seconds = {name: [each[place]["process_seconds"] for each in runs] for place, name in enumerate(("quick", "full"))}
-    yield row | {"must_reach": round(1 - MAX_SHORTFALL / row["theirs"], 3), "process_seconds": seconds}
-    yield limit_row("share of a run spent waiting", [full["waiting"] for _, full, _ in runs], MAX_WAITING_SHARE)
-
-
-def set_rows(sets: Mapping[str, Path], peer_python: Path, scratch: Path) -> Iterator[Row]:
-    """Our defaults, as a whole process, against twice that time of the peer's training at the same input area."""
-    for name, records in sets.items():
-        ours = _train(records, scratch)
-        budget = {
-            "size": 32 * round(math.sqrt(math.prod(ours["size_wh"])) / 32),
-            "seconds": 2 * ours["process_seconds"],
-        }
-        data = _peer_folder(records, "train", "val", scratch)
-        theirs = run_worker(peer_python, "accuracy_ultralytics", scratch, seed=0, **data, **budget)
-        yield report_row(f"AP50, {name}", 1.0, [(_final(ours), _final(theirs))]) | {"runs": [ours, theirs | budget]}
+def plotted_points(rows: Sequence[Row]) -> Mapping[str, list[list[Run]]]:
+    """For each set, our runs and the peer's, by pairs."""
+    points: dict[str, list[list[Run]]] = {}
+    for row in rows:
+        if "set" in row and row["peer"].startswith("Ultralytics"):
+            points.setdefault(row["set"], []).append([{key: run[key] for key in ("seconds", "ap")} for run in row["runs"]])
+    return points

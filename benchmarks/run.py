@@ -7,14 +7,16 @@ import tempfile
 from collections.abc import Iterator
 from functools import cache, partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import PositiveInt
 
 from benchmarks import accuracy, commands, convert, detect, metrics, peers, pipeline, step
+from benchmarks.accuracy_peer import Peer
 from benchmarks.hard_sets import HARD_SETS, draw_hard_set
-from benchmarks.measure import ROOT, Row, run_worker
+from benchmarks.measure import ROOT, SHARED, Row, run_worker
 from yolo.config.command import run_command
 from yolo.config.settings import RecordsSettings
 from yolo.config.values import Commas, LocalPath, Settings
@@ -25,20 +27,25 @@ from yolo.runtime import cpu_count
 
 logger = logging.getLogger("yolo.benchmarks")
 
-Part = Literal["pipeline", "step", "accuracy", "sets", "convert", "detect", "metrics", "answers", "commands"]
-SHARED = ROOT.parent / "shared"
-REAL_SETS = {"raccoon": ("raccoon", 0.2), "boards": ("boards/train", 0.3)}  # Each folder, and the share held out.
+Part = Literal["pipeline", "step", "accuracy", "convert", "detect", "metrics", "answers", "commands"]
+# Each folder, and the fraction that is held out if it has no lists.
+REAL_SETS = {name: (name, 0.2) for name in ("aquarium", "hardhats", "thermal-drone", "BCCD", "raccoon")}
+REAL_SETS["boards"] = "boards/train", 0.3
 
 
 class BenchmarkSettings(Settings):
     """Time yolotf beside its peers, in alternating repeats."""
 
     only: Annotated[tuple[Part, ...], Commas] = get_args(Part)
-    """Of pipeline, step, accuracy, sets, convert, detect, metrics, answers and commands."""
+    """Of pipeline, step, accuracy, convert, detect, metrics, answers and commands."""
     data_dir: LocalPath = SHARED / "datasets" / "BCCD"
-    """A VOC folder to measure on. For accuracy, it needs trainval and test lists."""
-    sets: Annotated[tuple[str, ...], Commas] = (*REAL_SETS, *HARD_SETS)
-    """For sets: raccoon and boards, which lie beside --data_dir; the drawn tiny, twenty and dice; or other folders."""
+    """A VOC folder to measure speed on."""
+    sets: Annotated[tuple[str, ...], Commas] = tuple(REAL_SETS)
+    """For accuracy: real sets that lie beside --data_dir; the drawn tiny, twenty and dice; or other folders."""
+    goals: Annotated[tuple[accuracy.Goal, ...], Commas] = ("default", "quarter", "sooner", "imagenet")
+    """For accuracy: of default, quarter, sooner, imagenet and long."""
+    every_peer: bool = True
+    """For accuracy: try both of the peer's models at two sizes. Without it, take the kept results, or else try one."""
     output: LocalPath | None = None
     """A JSON file for the figures. With accuracy, a plot goes beside it."""
     images: PositiveInt = 5000
@@ -52,9 +59,9 @@ class BenchmarkSettings(Settings):
     photos: PositiveInt = 2000
     """How many to detect in: copies of those."""
     repeats: PositiveInt = 3
-    """How often to run each side, or with how many seeds. The median counts."""
+    """How often to run each side. The median counts."""
     peers_dir: LocalPath = ROOT / ".venv-peers"
-    """The peers' own environments, which are made on first use."""
+    """The peers' own environments, which are made on first use, and the peer's kept accuracy results."""
 
 
 def _processor() -> str:
@@ -83,13 +90,14 @@ def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[Row]:
         cases[str(settings.model)] = 320, 16
         yield from step.rows(records(settings.data_dir), cases, peer(), scratch, repeats)
     if "accuracy" in only:
-        for row in accuracy.race_rows(records(settings.data_dir), peer(), scratch, repeats):
+        sets = [accuracy.data_set(Path(name).name, records_of_set(name)) for name in settings.sets]
+        comparison = accuracy.Comparison(sets, Peer(peer(), settings.peers_dir), settings.every_peer, scratch)
+        rows = []
+        for row in chain.from_iterable(map(comparison.rows, settings.goals)):
+            rows.append(row)
             yield row
-            if settings.output and "curves" in row:
-                plot = settings.output.absolute().with_suffix(".png")
-                run_worker(peer(), "plot", scratch, curves=row["curves"], goal=accuracy.GOAL_AP50, output=plot)
-    if "sets" in only:
-        yield from accuracy.set_rows({name: records_of_set(name) for name in settings.sets}, peer(), scratch)
+        if settings.output and (points := accuracy.plotted_points(rows)):
+            run_worker(peer(), "plot", scratch, points=points, output=settings.output.absolute().with_suffix(".png"))
     if "convert" in only:
         yield from convert.rows(settings.data_dir, scratch, settings.images, repeats)
     if "detect" in only:

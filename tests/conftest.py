@@ -1,14 +1,19 @@
+import os
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import SCRATCH, SHARED, TINY_CFG, make_records, run_command
-from yolo.darknet.backbone import BACKBONE, fetch
+from tests.helpers import SCRATCH, SHARED, TINY_CFG, make_records, run_command, unused_address
+from tests.importers.yolox_graphs import write_yolox
+from yolo.darknet.backbone import BACKBONE
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
+from yolo.importers.downloads import find_weights
 from yolo.runtime import start_tensorflow
 
 start_tensorflow()
+# No test downloads COCO weights from their publisher.
+os.environ |= {"YOLOTF_WEIGHTS_DIR": str(SHARED / "models"), "YOLOTF_WEIGHTS_URL": unused_address()}
 
 
 @pytest.fixture(scope="session")
@@ -62,10 +67,20 @@ def fastest(shared):
     return {"model": f"{stem}.cfg", "weights": f"{stem}.weights", "labels": str(folder / "coco.names")}
 
 
+@pytest.fixture
+def small_yolox(tmp_path_factory, monkeypatch):
+    """The yolox-* names mean small networks with random weights, in this folder."""
+    folder = tmp_path_factory.mktemp("weights")
+    for name, width in {"nano": 4, "tiny": 6, "s": 8}.items():
+        write_yolox(folder / f"yolox_{name}.onnx", width, depthwise=name == "nano")
+    monkeypatch.setenv("YOLOTF_WEIGHTS_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def backbone():
     """The real ImageNet weights, as a local file."""
     try:
-        return fetch(BACKBONE)
+        return find_weights(BACKBONE)
     except YoloError as error:
         pytest.skip(str(error))

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -109,6 +110,12 @@ def network_from(text, folder):
 def user_environment():
     """Without the variables that this process set for its own TensorFlow."""
     return {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+
+
+def unused_address():
+    """One on loopback, where a connection is refused."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"http://127.0.0.1:{server.getsockname()[1]}"
 
 
 def command_line(verb, *flags):

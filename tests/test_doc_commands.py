@@ -113,7 +113,8 @@ def run_verb(verb, *arguments, is_tiny):
     *arguments, _, output = arguments if ">" in arguments else [*arguments, ">", "printed.txt"]
     if verb == "train" and "--restore" not in str(arguments):
         names_a_start = re.search("--model|--weights", str(arguments))
-        arguments += SHORT_RUN + ["--model=mine.cfg"] * (is_tiny and not names_a_start)
+        arguments = [re.sub("--time=.*", "--time=1s", argument) for argument in arguments]
+        arguments += SHORT_RUN["--time=1s" in arguments :] + ["--model=mine.cfg"] * (is_tiny and not names_a_start)
     with Path(output).open("w") as file, contextlib.redirect_stdout(file):
         importlib.import_module(f"yolo.{verb}").main(arguments)
     printed = Path(output).read_text()
@@ -123,7 +124,7 @@ def run_verb(verb, *arguments, is_tiny):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_the_commands_run(name, files, trained, tmp_path, monkeypatch, request):
+def test_the_commands_run(name, files, trained, small_yolox, tmp_path, monkeypatch, request):
     script = SCRIPTS[name]
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "project", symlinks=True))
     shutil.copytree(trained[0], "runs/v1")

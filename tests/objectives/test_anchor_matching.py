@@ -6,9 +6,10 @@ import tensorflow as tf
 
 from tests.helpers import TINY_CFG, network_from
 from yolo.metrics.boxes import pairwise_iou
-from yolo.model import modern_loss as loss
+from yolo.objectives import anchor_matching as loss
 from yolo.model.heads import decode
-from yolo.model.targets import encode_targets, encode_truths
+from yolo.objectives.anchor_targets import encode_targets
+from yolo.objectives.padded_lists import encode_truths
 from yolo.model.tensorflow_ops import TENSORFLOW
 
 GAINS = 2.0, 1.0, 1.0
@@ -105,7 +106,7 @@ def test_descending_the_loss_decodes_to_the_truth(network, new_coords):
     @tf.function
     def descend(rate):
         with tf.GradientTape() as tape:
-            value = loss.modern_loss(network, [logits], targets, crowds([]), GAINS) / loss.count_positives(targets)
+            value = loss.modern_loss(network, [logits], targets, crowds([]), GAINS)
         logits.assign_sub(rate * tf.sign(tape.gradient(value, logits)))
 
     for rate in np.linspace(0.1, 0, 200):

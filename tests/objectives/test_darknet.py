@@ -8,7 +8,7 @@ from tests.helpers import HEAD_KINDS, network_from, small_cfg
 from yolo.darknet.network import read_network
 from yolo.objectives.darknet.overlap import overlap_gradient
 from yolo.objectives.darknet.total import darknet_loss, head_delta
-from yolo.model.targets import encode_truths
+from yolo.objectives.padded_lists import encode_truths
 
 SEED = tf.constant([0, 0], tf.int64)
 

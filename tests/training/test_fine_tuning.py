@@ -73,10 +73,11 @@ def test_an_upgrade_keeps_ids_appends_new_classes_and_compares(shapes_folder, sh
 
 
 @pytest.mark.slow
-def test_the_default_start_is_pretrained_and_trains_and_exports(backbone, shapes_records, tmp_path):
+def test_the_imagenet_start_trains_and_exports(backbone, shapes_records, tmp_path, monkeypatch):
+    monkeypatch.delenv("YOLOTF_WEIGHTS_DIR")
     flags = [f"--data={shapes_records}", f"--run_dir={tmp_path}", "--steps=30", "--image_size=96x64"]
     result = run_command("train", *flags)
-    assert re.fullmatch("(warning: .* nothing is detected .*\n)*", result.stderr)
+    assert re.fullmatch("(warning: .*(nothing is detected|starts from ImageNet).*\n)*", result.stderr)
     assert re.search(r"yolotf-mobilenet.cfg.*\n.*loaded: layers 0-52; fresh: layers 54-", result.stdout)
     for start in ([], [f"--weights={backbone}"]):
         assert "already taken all" in run_command("train", *flags, *start).stdout
@@ -88,17 +89,6 @@ def test_the_default_start_is_pretrained_and_trains_and_exports(backbone, shapes
     layers = reference.getLayerNames()
     feeder = layers[next(number for number, name in enumerate(layers) if name.startswith("permute")) - 1]
     np.testing.assert_allclose(reference.forward(feeder).transpose(0, 2, 3, 1), found, atol=2e-2)
-
-
-def test_offline_the_default_starts_from_scratch_and_resumes_so(shapes_records, tmp_path, monkeypatch):
-    flags = [f"--data={shapes_records}", f"--run_dir={tmp_path / 'run'}", "--image_size=96x64"]
-    with monkeypatch.context() as patch:
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
-        result = run_command("train", *flags, "--steps=2")
-    assert "could not be downloaded, so this run starts from scratch" in result.stderr
-    assert re.search("yolotf-nano.cfg, .* from scratch", result.stdout)
-    assert "already taken all its 2 steps" in run_command("train", *flags).stdout
 
 
 @pytest.mark.slow

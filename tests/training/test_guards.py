@@ -90,15 +90,15 @@ def test_patience_stops_early_and_more_of_it_goes_on(tiny_flags, tmp_path, monke
         train_here(*flags, "--patience=4", "--val_split=none")
 
 
-@pytest.mark.parametrize("recipe", ["modern", "darknet"])
-def test_a_thousand_boxes_all_reach_the_loss_difficult_ones_too(tmp_path, recipe):
+@pytest.mark.parametrize("loss", ["TaskAlignedLoss", "ModernLoss", "DarknetLoss"])
+def test_a_thousand_boxes_all_reach_the_loss_difficult_ones_too(tmp_path, loss):
     corners = [(1 + 16 * column, 1 + 24 * row) for column in range(40) for row in range(25)]
     objects = [("dot", x + 2, y + 2, x + 13, y + 13, f"<difficult>{y // 24 % 2}</difficult>") for x, y in corners]
     write_sample(tmp_path / "data", "dots", objects, (640, 608))
     records = make_records(tmp_path / "data", tmp_path / "records", val_share=0)
     settings = {"steps": 1, "batch_size": 1, "image_size": (640, 608), "augment": STILL | {"jitter": 0}}
-    ((_, targets),) = planned_batches(plan(records, recipe=recipe, **settings))
-    lists = targets.heads if recipe == "modern" else [targets]
+    ((_, targets),) = planned_batches(plan(records, loss=loss, **settings))
+    lists = getattr(targets, "heads", [getattr(targets, "ground_truth", targets)])
     boxes = np.concatenate([part.boxes[part.used > 0] for part in lists])
     assert len(np.unique(boxes, axis=0)) == 1000
 

@@ -24,7 +24,7 @@ def test_a_run_learns_quietly_and_says_what_it_chose(trained):
     )
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [row["step"] for row in rows] == [100, 200, 300, 400]
-    assert rows[0].keys() >= {"step", "epoch", "seconds", "loss", "ap50", "images_per_second", "input_wait"}
+    assert rows[0].keys() >= {"step", "epoch", "seconds", "loss", "ap50", "ap", "images_per_second", "input_wait"}
     assert rows[-1]["ap50"] > 0.6
 
 
@@ -42,11 +42,11 @@ def test_each_save_is_a_saver_checkpoint_and_a_weights_file(trained):
 
 def test_the_best_and_the_last_outlive_rotation(trained, tmp_path):
     run = RunFolder(shutil.copytree(trained[0], tmp_path / "moved"))
-    run.write_metrics([row | {"ap50": float(row["step"] == 300)} for row in run.metrics()])
+    run.write_metrics([row | {"ap": float(row["step"] == 300)} for row in run.metrics()])
     run.rotate(keep=1)
     assert (run.saved_steps(), run.best_step(run.saved_steps())) == ([300, 400], 300)
     assert tf.train.latest_checkpoint(run.backup) == str(run.checkpoint(400))
-    run.write_metrics([row | {"ap50": 0.5} for row in run.metrics()])
+    run.write_metrics([row | {"ap": 0.5} for row in run.metrics()])
     run.rotate(keep=1)
     assert run.saved_steps() == [400]
 

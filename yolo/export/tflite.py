@@ -63,6 +63,17 @@ def _cuts(network: Network, head: Head) -> dict[str, np.ndarray]:
     return {f"{head.name}_boxes": boxes.ravel(), f"{head.name}_scores": scores.ravel()}
 
 
+def _logit_gains(head: Head) -> np.ndarray:
+    """What the body multiplies each of a head's channels by, and the tail divides by.
+
+    Under a wide scale_x_y the centres' logits are far smaller than the sizes', with which they share an 8-bit scale.
+    """
+    gains = np.ones(head.shape.channels, np.float32)
+    if isinstance(head, AnchorHead):
+        gains[head.centre_channels()] = max(head.scale_x_y / 4, 1)
+    return gains
+
+
 def files(job: Job) -> list[File]:
     network, settings = job.model.network, job.settings
     body = _convert_body(job)
@@ -116,7 +127,8 @@ def _body(network: Network, folded: Parameters, images: tf.Tensor) -> dict[str, 
             outputs[head.name] = whole
             continue
         for name, channels in _cuts(network, head).items():
-            kernel, bias = (folded[f"{layer.owner}/{role}"][..., channels] for role in ("kernel", "bias"))
+            gains = _logit_gains(head)[channels]
+            kernel, bias = (folded[f"{layer.owner}/{role}"][..., channels] * gains for role in ("kernel", "bias"))
             with ops.scope(name):
                 x = ops.convolve(replace(layer, owner=name), ops.outputs[layer.inputs[0]], kernel)
                 outputs[name] = ops.add_bias(x, bias)
@@ -128,6 +140,8 @@ def _tail(network: Network, parts: Iterator[tf.Tensor], info: ModelInfo) -> dict
     for head in network.heads:
         if layer := _predictor(network, head):
             rows = [ops.reshape(x, [head.slots, x.shape[1:].num_elements() // head.slots]) for x in islice(parts, 2)]
+            if (gains := _logit_gains(head)[: rows[0].shape[2]]).max() > 1:
+                rows[0] *= 1 / gains
             heads.append(ACTIVATIONS[layer.activation](ops, ops.concat(rows, 2)))
         else:
             heads.append(next(parts))
