@@ -56,7 +56,9 @@ class Comparison:
             case "default" | "quarter":
                 fraction = 1 if goal == "default" else 1 / 4
                 pairs = ((self._ours_in(data, fraction), self._best_peer(data, fraction)) for data in self.sets)
-                yield from self._gain_rows(goal, f"mAP50-95 in {'a quarter of ' * (fraction < 1)}our default time", pairs)
+                yield from self._gain_rows(
+                    goal, f"mAP50-95 in {'a quarter of ' * (fraction < 1)}our default time", pairs
+                )
             case "sooner":
                 yield self._sooner_row()
             case "imagenet":
@@ -125,7 +127,9 @@ class Comparison:
 
 def gain_row(name: str, ours: float, theirs: float, peer: str, least_gain: float) -> Row:
     """The goal is a difference, and `must_reach` is the ratio that it comes to."""
-    row = report_row(name, round(1 + least_gain / max(theirs, 1e-9), 3), [({"value": ours}, {"value": theirs, "name": peer})])
+    row = report_row(
+        name, round(1 + least_gain / max(theirs, 1e-9), 3), [({"value": ours}, {"value": theirs, "name": peer})]
+    )
     return row | {"gain": round(ours - theirs, 4)}
 
 
@@ -134,5 +138,7 @@ def plotted_points(rows: Sequence[Row]) -> Mapping[str, list[list[Run]]]:
     points: dict[str, list[list[Run]]] = {}
     for row in rows:
         if "set" in row and row["peer"].startswith("Ultralytics"):
-            points.setdefault(row["set"], []).append([{key: run[key] for key in ("seconds", "ap")} for run in row["runs"]])
+            points.setdefault(row["set"], []).append(
+                [{key: run[key] for key in ("seconds", "ap")} for run in row["runs"]]
+            )
     return points

@@ -61,7 +61,9 @@ def measure(folder: str, classes: list[str], splits: list[str], weights: str, si
     ultralytics.settings.update({"sync": False})
     (USER_CONFIG_DIR / "Arial.ttf").touch()  # Or it would download one.
     data = Path(folder, "data.yaml")
-    data.write_text(json.dumps({"path": folder, "train": "train/images", "val": f"{splits[0]}/images", "names": classes}))
+    data.write_text(
+        json.dumps({"path": folder, "train": "train/images", "val": f"{splits[0]}/images", "names": classes})
+    )
     options = {"model": weights, "data": str(data), "project": folder, "device": "cpu", "deterministic": False}
     options |= {"imgsz": size, "batch": 8, "nbs": 8, "cache": "ram", "warmup_epochs": 0.5, "patience": 0}
     options |= {"epochs": 40, "time": seconds / 3600, "amp": False, "val": False, "plots": False, "save": False}

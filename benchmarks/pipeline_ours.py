@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from benchmarks.measure import WARMUP_BATCHES, Run, pipeline_rates, serve
-from yolo.config.settings import SCRATCH_NETWORK, AugmentSettings, TrainSettings
+from yolo.config.augment import AugmentSettings
+from yolo.config.settings import SCRATCH_NETWORK, TrainSettings
 from yolo.config.values import ImageSize
 from yolo.runtime import start_tensorflow
 from yolo.training.plan import plan_run

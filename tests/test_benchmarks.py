@@ -1,5 +1,6 @@
 """That the benchmarks work and reckon rightly. Nothing here depends on speed."""
 
+from benchmarks.accuracy import gain_row
 from benchmarks.hard_sets import HARD_SETS, draw_hard_set
 from benchmarks.measure import limit_row, report_row
 from benchmarks.run import BenchmarkSettings, run_benchmarks
@@ -12,6 +13,11 @@ def test_a_ratio_is_of_medians_and_above_one_when_we_are_ahead():
     assert report_row("rate", 1.5, runs)["ratio"] == 2
     assert report_row("time", 1.5, runs, less_is_better=True)["ratio"] == 0.5
     assert limit_row("share", [0.01, 0.05, 0.3], 0.1)["ratio"] == 2
+
+
+def test_a_gain_meets_its_floor_just_when_the_ratio_does():
+    rows = [gain_row("mean", ours, 0.5, "peer", least_gain=0.02) for ours in (0.51, 0.53)]
+    assert [(row["gain"], row["ratio"] >= row["must_reach"]) for row in rows] == [(0.01, False), (0.03, True)]
 
 
 def test_the_hard_sets_have_all_their_classes(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"], autouse=True)
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"], autouse=True)
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(folder := shutil.copytree(FIXTURES / request.param, tmp_path / "moved"))
     return folder
@@ -51,6 +51,7 @@ def test_the_run_resumes_where_it_stopped(release, flags, caplog):
         train_here(*flags.split(), "--data=records", "--model=net.cfg", f"--save_every_steps={stop + 1}")
 
     assert f"Resuming from step {stop}." in caplog.text
+    assert "--loss=ModernLoss" in run.settings.read_text()
     rows = run.metrics()
     assert [row["step"] for row in rows] == [150, 300, 400]
     assert rows[0] == first and rows[-1]["loss"] < first["loss"] and rows[-1]["seconds"] > first["seconds"]

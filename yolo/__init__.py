@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from yolo.inference.detector import Detector
 
 __all__ = ["YoloError", "load"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def load(
@@ -30,7 +30,7 @@ def load(
 
     Args:
         model: A run folder, a checkpoint, a .cfg (a path or a shipped name), an export folder or a file in it,
-            or a foreign .prototxt, .pbtxt or .pb.
+            a foreign .prototxt, .pbtxt or .pb, or "yolox-nano", "yolox-tiny" or "yolox-s" for COCO's classes.
         weights: The .weights, .caffemodel or .pb that goes with it. By default, the one of the same name beside it.
         labels: Class names, one per line. By default, those stored with the model, or else numbers.
         image_size: The input's (width, height), in place of the model's own.

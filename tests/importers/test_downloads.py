@@ -90,7 +90,9 @@ def test_offline_mode_asks_no_server(requests, monkeypatch):
     assert requests == []
 
 
-def test_without_coco_the_default_is_imagenet_but_a_named_model_is_an_error(backbone, shapes_records, tmp_path, monkeypatch):
+def test_without_coco_the_default_is_imagenet_but_a_named_model_is_an_error(
+    backbone, shapes_records, tmp_path, monkeypatch
+):
     monkeypatch.setenv("YOLOTF_WEIGHTS_DIR", str(tmp_path))
     shutil.copy(backbone, tmp_path / "model.safetensors")
     chosen = plan(shapes_records, model=None)

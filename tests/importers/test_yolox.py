@@ -72,7 +72,10 @@ def test_preparing_for_training_keeps_the_outputs(tmp_path):
     measured = with_measured_statistics(narrow, narrowed, owners, np.stack([image, image[::-1]]))
     assert {head.scale_x_y for head in narrow.heads} == {8}
     assert all(measured[f"{owner}/mean"].any() for owner in owners)
-    (boxes, scores), (expected_boxes, expected_scores) = outputs(narrow, measured, image), outputs(network, arrays, image)
+    (boxes, scores), (expected_boxes, expected_scores) = (
+        outputs(narrow, measured, image),
+        outputs(network, arrays, image),
+    )
     np.testing.assert_allclose(scores, expected_scores, atol=1e-4)
     np.testing.assert_allclose(boxes, expected_boxes, atol=0.5, rtol=1e-3)
 

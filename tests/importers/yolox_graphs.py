@@ -63,7 +63,9 @@ def write_yolox(path, width=4, depth=1, depthwise=False, classes=80, size_wh=(96
     net.channels["images"] = 3
     corners = [(0, 0), (1, 0), (0, 1), (1, 1)]
     x = net.concat(*(net.every_other(net.every_other("images", 2, row), 3, column) for row, column in corners))
-    fine = net.csp(net.wide(net.wide(net.conv(x, width, 3, gain=1 / 128), 2 * width, 2), 4 * width, 2), 4 * width, depth)
+    fine = net.csp(
+        net.wide(net.wide(net.conv(x, width, 3, gain=1 / 128), 2 * width, 2), 4 * width, 2), 4 * width, depth
+    )
     middle = net.wide(fine, 4 * width, 2)
     x = net.wide(middle, 4 * width, 2)
     pools = [net.node("MaxPool", x, kernel_shape=[size] * 2, pads=[size // 2] * 4) for size in (3, 5, 9)]

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from tests.helpers import TINY_CFG, network_from
 from yolo.metrics.boxes import pairwise_iou
-from yolo.objectives import anchor_matching as loss
 from yolo.model.heads import decode
+from yolo.model.tensorflow_ops import TENSORFLOW
+from yolo.objectives import anchor_matching as loss
 from yolo.objectives.anchor_targets import encode_targets
 from yolo.objectives.padded_lists import encode_truths
-from yolo.model.tensorflow_ops import TENSORFLOW
 
 GAINS = 2.0, 1.0, 1.0
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.helpers import make_records, voc_xml
 from yolo.components import View
-from yolo.config.settings import AugmentSettings
+from yolo.config.augment import AugmentSettings
 from yolo.datasets import shards
 from yolo.datasets.records import open_records
 from yolo.pipeline import colour, placement, sizes, source

@@ -11,9 +11,9 @@ from yolo.config.flags import format_flagfile, parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.darknet.training_keys import read_schedule
 from yolo.errors import YoloError
-from yolo.objectives.darknet.total import darknet_loss
 from yolo.model.forward import forward
 from yolo.model.training_ops import Training
+from yolo.objectives.darknet.total import darknet_loss
 from yolo.training.feed import planned_batches
 from yolo.training.plan import plan_run
 

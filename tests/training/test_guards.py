@@ -80,7 +80,9 @@ def test_a_falling_loss_with_no_detections_is_said_even_without_validation(tiny_
 
 def test_patience_stops_early_and_more_of_it_goes_on(tiny_flags, tmp_path, monkeypatch):
     scores = iter([0, 0, 0, 0.5, 0.4, 0.5, 0.3, 0.2])
-    monkeypatch.setattr(validation.Validator, "score", lambda *_: {"circle": next(scores)})
+    monkeypatch.setattr(
+        validation.Validator, "score", lambda *_: {"ap": {"circle": next(scores)}, "ap50": {"circle": 1}}
+    )
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--steps=100", "--validate_every_steps=2", "--save_every_steps=50"]
     assert train_here(*flags, "--patience=2").checkpoint_steps()[-1] == 12
     assert train_here(*flags, "--patience=2").checkpoint_steps()[-1] == 12

@@ -10,7 +10,7 @@ from yolo.config.values import ImageSize
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
 from yolo.training.anchors import cluster_sizes
-from yolo.training.choices import choose_images_seen, choose_input_size, choose_mosaic_share, prefers_backbone
+from yolo.training.choices import choose_images_seen, choose_input_size, choose_mosaic_share
 from yolo.training.plan import plan_run
 from yolo.training.survey import Survey
 
@@ -24,25 +24,27 @@ def plan(records, **settings):
 
 
 def test_the_input_follows_the_pictures_shape_and_the_objects_size():
-    assert choose_input_size(survey((640, 480), 0.3)) == (256, 192)
-    assert choose_input_size(survey((480, 640), 0.3)) == (192, 256)
-    assert choose_input_size(survey((2000, 2000), 0.005)) == (640, 640)
-    assert choose_input_size(survey((128, 128), 0.3)) == (128, 128)
+    assert choose_input_size(survey((640, 480), 0.3), "scratch") == (256, 192)
+    assert choose_input_size(survey((480, 640), 0.3), "scratch") == (192, 256)
+    assert choose_input_size(survey((2000, 2000), 0.005), "scratch") == (640, 640)
+    assert choose_input_size(survey((128, 128), 0.3), "coco") == (128, 128)
+
+
+def test_a_short_time_gets_a_smaller_input_and_a_long_one_no_larger(shapes_records, small_yolox, monkeypatch):
+    monkeypatch.setattr("yolo.training.choices.has_nvidia_driver", bool)
+    monkeypatch.setattr("yolo.training.choices.SMALL_OBJECT_PIXELS", 200)
+    short, long, untimed = (plan(shapes_records, model=None, time=time).network.size_wh for time in ("1s", "9h", None))
+    assert short[0] < long[0] and long == untimed
 
 
 def test_large_objects_get_fewer_mosaics():
     assert choose_mosaic_share(survey((640, 480), 0.7)) < 0.5 < choose_mosaic_share(survey((640, 480), 0.1))
 
 
-def test_only_a_small_set_of_small_objects_starts_from_scratch():
-    small, large = survey((640, 480), 0.05), survey((640, 480), 0.3)
-    assert [prefers_backbone(*case) for case in ((small, 300), (small, 5000), (large, 300))] == [False, True, True]
-
-
-def test_the_length_follows_the_start_the_classes_and_the_pictures():
-    cases = [(100, 3, False), (100, 3, True), (100, 20, True), (100, 9000, True), (5000, 3, True)]
+def test_the_length_follows_the_start_the_classes_and_the_images():
+    cases = [(100, 3, "scratch"), (100, 3, "imagenet"), (100, 20, "imagenet"), (100, 9000, "coco"), (5000, 3, "coco")]
     lengths = [choose_images_seen(images, ImageSize(256, 192), *rest) for images, *rest in cases]
-    assert lengths == [20_000, 6000, 10_000, 40_000, 200_000]
+    assert lengths == [20_000, 6000, 10_000, 24_000, 50_000]
 
 
 def test_boxes_too_small_for_the_input_get_a_size_that_serves(tmp_path, caplog):

@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from yolo.config.augment import AugmentSettings
 from yolo.config.registry import TYPE_KEY, Slot, Spec
 from yolo.config.resolving import takes
 from yolo.config.values import (
@@ -89,37 +90,6 @@ class RecordsSettings(Settings):
         return self
 
 
-class AugmentSettings(Settings):
-    """How training pictures are varied. All but `extra` happen in one resample and one recolouring."""
-
-    mosaic: Share | None = None
-    """The share of pictures made from parts of four. Default: fewer where objects are large."""
-    scale: Annotated[float, Field(ge=0, le=0.9)] = 0.35
-    """Zoom by up to this much, in or out."""
-    stretch: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    """Change the aspect ratio by up to this much."""
-    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    """Move by up to this share of the input."""
-    jitter: Annotated[float, Field(ge=0, le=0.5)] | None = None
-    """Move each edge of the picture in or out by up to this share, as Darknet does. Default: off."""
-    resize: Annotated[float, Field(ge=1, le=4)] | None = None
-    """With jitter, also zoom by up to this factor, as Darknet does. Default: off."""
-    multiscale: Annotated[float, Field(ge=1, le=3)] | None = None
-    """Every ten steps, change the input's size by up to this factor. Default: 1, which is off."""
-    flip: bool = False
-    """Mirror half of the pictures. Turn it on only if a mirror changes no object's class."""
-    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.015
-    """Turn hues by up to this share of the colour circle."""
-    saturation: Share = 0.3
-    """Change saturation by up to this much."""
-    brightness: Share = 0.25
-    """Change brightness by up to this much."""
-    closing: Share = 0.15
-    """This last share of the run has no mosaic or flip, and half the jitter."""
-    extra: Annotated[tuple[Spec, ...] | None, *takes(Slot("augmentation", is_list=True))] = None
-    """Further augmentations, ours or your own. `yolotf configure list` names them."""
-
-
 class TrainSettings(Settings):
     """Train a detector. Whatever is not given follows from the data. The same command again resumes."""
 
@@ -139,6 +109,8 @@ class TrainSettings(Settings):
     """Take only these weights from --restore, and begin at step 0. For instance: layer_*,-layer_20/*."""
     freeze_layers: NonNegativeInt | None = None
     """Leave this many leading layers as they are. Default: for the yolox-* models, those at strides 2 and 4."""
+    freeze_batch_norm: bool | None = None
+    """Normalise by the starting statistics, as inference does, and not by each batch's. Default: for yolox-*."""
     train_split: str | None = None
     """The split to learn from. Default: train, or else trainval."""
     val_split: str | None = None
@@ -156,7 +128,7 @@ class TrainSettings(Settings):
     image_size: Size | None = None
     """The input, as WxH. Default: from the data for the yolox-* and yolotf-* networks, otherwise the cfg's."""
     letterbox: bool | None = None
-    """Keep each image's shape and pad it, rather than stretch it. Default: as for --image_size."""
+    """Keep each image's shape and pad it, rather than stretch it. Default: off, unless a cfg says letter_box=1."""
     anchors: Literal["auto", "fit", "keep"] = "auto"
     """auto fits them to the data for the yolotf-* networks, and when the cfg's miss over 2% of the boxes."""
     recipe: Literal["modern", "darknet"] = "modern"
@@ -231,6 +203,8 @@ class TrainSettings(Settings):
             raise ValueError("--restore_variables picks from the checkpoint of --restore. Give that too")
         if self.cpu_devices and (self.gpus or self.gpu_memory_fraction):
             raise ValueError("--cpu_devices trains on no GPU. Leave it out, or the flags for GPUs")
+        if self.freeze_batch_norm and self.sync_batch_norm:
+            raise ValueError("--freeze_batch_norm leaves nothing to synchronise. Leave it or --sync_batch_norm out")
         if self.xla and self.sync_batch_norm:
             raise ValueError("XLA cannot compile synchronised batch norm. Leave --xla or --sync_batch_norm out")
         if self.weights_labels and not self.weights:
@@ -242,7 +216,7 @@ class WeightsSettings(Settings):
     """Make weights for a cfg from the leading layers that it shares with another. The rest start afresh."""
 
     from_model: LocalPath
-    """The .cfg that --from_weights belongs to (a path or a shipped name), a yolox-* model, or a run or export folder."""
+    """The .cfg of --from_weights (a path or a shipped name), a yolox-* model, or a run or export folder."""
     from_weights: Weights | None = None
     """The weights to take over. Default: those of the folder."""
     model: LocalPath
@@ -264,7 +238,7 @@ class SummarySettings(Settings):
 
 class ModelSettings(Settings):
     model: AnyPath
-    """A run folder, a checkpoint, a .cfg, an export, yolox-nano, yolox-tiny or yolox-s, or a .prototxt or .pbtxt."""
+    """A run folder, a checkpoint, a .cfg, an export, yolox-nano, yolox-tiny, yolox-s, or a .prototxt or .pbtxt."""
     weights: LocalPath | None = None
     """The .weights, .caffemodel or .pb that goes with --model. Default: the one of the same name beside it."""
     labels: LocalPath | None = None

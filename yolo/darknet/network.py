@@ -115,6 +115,10 @@ class Network:
         return sum(layer.floats for layer in self.layers)
 
     @property
+    def flops(self) -> int:
+        return sum(layer.flops for layer in self.layers)
+
+    @property
     def has_fixed_size(self) -> bool:
         """Whether its weights fit only one size of input."""
         return any(isinstance(layer, Connected | Local) for layer in self.layers)

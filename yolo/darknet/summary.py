@@ -10,10 +10,9 @@ from yolo.darknet.network import Network
 
 
 def describe_network(network: Network) -> str:
-    flops = sum(layer.flops for layer in network.layers)
     return (
         f"{layer_table(network)}\n{network.path.name}: input {network.image}, {len(network.layers)} layers, "
-        f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {flops / 1e9:.3f} GFLOPs a picture"
+        f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {network.flops / 1e9:.3f} GFLOPs a picture"
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from yolo.config.settings import AugmentSettings
+from yolo.config.augment import AugmentSettings
 from yolo.pipeline import colour, mosaic, placement, seeds, sizes
 from yolo.pipeline.decoding import reduced_size
 from yolo.pipeline.extras import Extras

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from yolo.config.settings import AugmentSettings
+from yolo.config.augment import AugmentSettings
 
 DRAWS = 3
 _FRACTION_BITS = 10

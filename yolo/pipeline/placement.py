@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from yolo.config.settings import AugmentSettings
+from yolo.config.augment import AugmentSettings
 from yolo.darknet.network import LETTERBOX_GREY
 from yolo.pipeline.view import View
 

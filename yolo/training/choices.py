@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
-from yolo.training.start import Origin
+from yolo.runtime import cpu_count, has_nvidia_driver
+from yolo.training.start import TRAINED_YOLOX, Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
@@ -19,27 +21,53 @@ SIZE_STEP = 32
 TOO_SMALL_PIXELS = 6  # Of a box's mean side in the input.
 LARGEST_ADVISED_SIDE = 1600
 SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure in the input.
-SIDE_RANGE = (224, 640)  # Of the square that has the input's area.
-SHORTEST_RUN_PIXELS = 10**9  # Small inputs are cheap, so their runs see more pictures...
-SHORTEST_RUN_IMAGES = (12_000, 20_000)  # ...within this range.
-BACKBONE_RUN_SHARE = 1 / 3  # ImageNet's backbone needs fewer, and each costs three times as much.
-IMAGES_PER_CLASS, MAX_COUNTED_CLASSES = 500, 80
-EPOCHS = 40
-SMALL_EXTENT = 0.1  # At ImageNet's size, such an object is under one cell of the backbone's last layers.
+LEAST_SIDE, LEAST_TIMED_SIDE = 96, 192  # Of the square that has the input's area: for small images, and short times.
 FEW_IMAGES = 2000
+MAX_COUNTED_CLASSES = 80
 FINE_TUNING_RATE_SHARE = 0.3
+CORE_FLOPS = 18e9  # Roughly, the forward FLOPs of the images that a core trains on in a second.
+MAX_USEFUL_CORES = 8
+START_UP_SECONDS = 15
 
 
-def affordable_pixels(seconds, network):
-    return seconds * 5e6
+class Needs(NamedTuple):
+    """What a start needs to become a good model. Small inputs are cheap, so their runs see more images."""
+
+    pixels: float  # A small set's run sees this many...
+    images: tuple[int, int]  # ...within this range of images.
+    epochs: int
+    images_per_class: int
+    sides: tuple[int, int]  # Of the square that has the input's area.
 
 
-def choose_input_size(survey: Survey, images: int, pixels: float | None) -> ImageSize:
-    """The pictures' usual shape, just large enough for the small objects of most classes."""
+_FROM_SCRATCH = Needs(1e9, (12_000, 20_000), 40, 500, (224, 640))
+_FROM_IMAGENET = _FROM_SCRATCH._replace(pixels=1e9 / 3, images=(4000, 6000))
+_FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576))
+
+
+def _needs(origin: Origin) -> Needs:
+    return _FROM_YOLOX if origin in TRAINED_YOLOX else _FROM_IMAGENET if origin == "imagenet" else _FROM_SCRATCH
+
+
+def affordable_images(seconds: float, network: Network, cores: float) -> float:
+    """A rough guess, at the network's own size. Trial steps fix the length itself."""
+    return max(seconds - START_UP_SECONDS, seconds / 4) * cores * CORE_FLOPS / network.flops
+
+
+def affordable_side(seconds: float, network: Network, origin: Origin) -> float:
+    """The largest input at which half the shortest default run fits this time."""
+    cores = math.inf if has_nvidia_driver() else min(cpu_count(), MAX_USEFUL_CORES)
+    pixels = affordable_images(seconds, network, cores) * math.prod(network.size_wh)
+    return math.sqrt(pixels / (_needs(origin).images[0] / 2))
+
+
+def choose_input_size(survey: Survey, origin: Origin, largest_side: float = math.inf) -> ImageSize:
+    """The images' usual shape, just large enough for the small objects of most classes."""
     small = np.quantile(list(survey.per_class(survey.extents, 0.1).values()), 0.1, method="lower")
-    source_side = np.median(np.sqrt(survey.sizes_wh.prod(axis=1)))
-    # Enlarging shows nothing new, so small pictures grow only for the sake of small objects.
-    side = np.clip(SMALL_OBJECT_PIXELS / small, min(SIDE_RANGE[0], max(source_side, 96)), SIDE_RANGE[1])
+    source_side, (least, most) = np.median(np.sqrt(survey.sizes_wh.prod(axis=1))), _needs(origin).sides
+    # Enlarging shows nothing new, so small images grow only for the sake of small objects.
+    side = np.clip(SMALL_OBJECT_PIXELS / small, min(least, max(source_side, LEAST_SIDE)), most)
+    side = min(side, max(largest_side, LEAST_TIMED_SIDE))
     aspect = np.clip(np.median(survey.sizes_wh[:, 0] / survey.sizes_wh[:, 1]), 1 / 8, 8)
     return ImageSize(*(SIZE_STEP * max(2, math.ceil(side * aspect**power / SIZE_STEP - 0.25)) for power in (0.5, -0.5)))
 
@@ -67,19 +95,15 @@ def choose_frozen_layers(network: Network) -> int:
     return next(layer.index for layer in network.layers if 8 * layer.shape.width <= network.image.width + 7)
 
 
-def choose_letterbox(survey: Survey) -> bool:
-    return False
-
-
 def choose_batch_size(images: int) -> int:
     """Small sets need many steps more than they need smooth ones."""
     return 8 if images < FEW_IMAGES else 16 if images < 10_000 else 32
 
 
 def choose_images_seen(images: int, size: ImageSize, classes: int, origin: Origin) -> int:
-    shortest = np.clip(SHORTEST_RUN_PIXELS // (size.width * size.height), *SHORTEST_RUN_IMAGES)
-    shortest = int(shortest * (BACKBONE_RUN_SHARE if origin in ("coco", "imagenet") else 1)) // 1000 * 1000
-    return max(shortest, IMAGES_PER_CLASS * min(classes, MAX_COUNTED_CLASSES), EPOCHS * images)
+    needs = _needs(origin)
+    shortest = int(np.clip(needs.pixels / (size.width * size.height), *needs.images)) // 1000 * 1000
+    return max(shortest, needs.images_per_class * min(classes, MAX_COUNTED_CLASSES), needs.epochs * images)
 
 
 def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, origin: Origin, steps: int) -> float:

@@ -28,6 +28,7 @@ def describe_plan(plan: Plan) -> str:
         f"layers 0-{layers - 1}" + (f" before step {until:,.0f}" if until <= plan.steps else "")
         for layers, until in plan.stops
     ]
+    frozen += ["batch-norm statistics"] * bool(settings.freeze_batch_norm)
     origin = settings.restore or settings.weights or ("COCO" if plan.start.origin == "coco" else "scratch")
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",

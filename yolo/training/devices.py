@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from yolo.config.settings import TrainSettings
 from yolo.errors import YoloError
-from yolo.runtime import has_nvidia_driver
+from yolo.runtime import cpu_count, has_nvidia_driver
 from yolo.training import hosts
 from yolo.training.cluster import Cluster
 from yolo.training.plan import Plan
@@ -29,6 +30,7 @@ class Devices:
     xla: bool
     dtype: tf.DType
     sync_batch_norm: bool
+    lanes: int  # How many parts of a batch one CPU runs side by side.
 
     @property
     def count(self) -> int:
@@ -67,6 +69,7 @@ def open_devices(plan: Plan, cluster: Cluster) -> Devices:
             f"Use fewer, or --batch_size={8 * count} in a new --run_dir."
         )
     sync_batch_norm = count > 1 and _syncs_batch_norm(plan, count)
+    lanes = _open_lanes(plan) if count == 1 and not (gpus or settings.xla) else 1
     if cluster.size > 1:
         strategy = hosts.join(cluster)
     elif count > 1:
@@ -75,7 +78,19 @@ def open_devices(plan: Plan, cluster: Cluster) -> Devices:
         strategy = tf.distribute.OneDeviceStrategy(names[0])
     xla = bool(gpus) and not sync_batch_norm if settings.xla is None else settings.xla
     precision = _best_precision(gpus) if settings.precision == "auto" else settings.precision
-    return Devices(strategy, cluster, names, bool(gpus), xla, tf.as_dtype(precision), sync_batch_norm)
+    return Devices(strategy, cluster, names, bool(gpus), xla, tf.as_dtype(precision), sync_batch_norm, lanes)
+
+
+def _open_lanes(plan: Plan) -> int:
+    """Cores work faster on images of their own than on one op together. Only batch statistics tie images together."""
+    if not plan.settings.freeze_batch_norm or plan.settings.subdivisions:
+        return 1
+    most = min(cpu_count(), plan.batch_size // 2)  # See uses_onednn.
+    lanes = max((count for count in range(1, most + 1) if plan.batch_size % count == 0), default=1)
+    if lanes == cpu_count() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with suppress(RuntimeError):  # A process that has already run an op keeps its threads.
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+    return lanes
 
 
 def _choose_gpus(settings: TrainSettings) -> list[tf.config.PhysicalDevice]:
@@ -129,5 +144,6 @@ def _syncs_batch_norm(plan: Plan, devices: int) -> bool:
             f"{plan.batch_size} is not. Change --batch_size or the devices."
         )
     if settings.sync_batch_norm is None:
-        return plan.batch_size // devices < MIN_NORM_PICTURES and not (is_in_parts or settings.xla)
+        is_needed = plan.batch_size // devices < MIN_NORM_PICTURES and not settings.freeze_batch_norm
+        return is_needed and not (is_in_parts or settings.xla)
     return settings.sync_batch_norm

@@ -26,7 +26,15 @@ _HOST_SETTINGS = {"cache", "cpu_devices", "keep", *_UNRECORDED}  # These may dif
 # How a run is carried out and recorded, which may change when it resumes.
 _FREE_SETTINGS = _HOST_SETTINGS | {"xla", "precision", "sync_batch_norm", "subdivisions", "patience"}
 _FREE_SETTINGS |= {"keep_every_hours", "meta_once", "save_variables", "save_every_steps", "validate_every_steps"}
-_CHOSEN_BY_RULE = ("image_size", "letterbox", "batch_size", "learning_rate", "loss", "freeze_layers")
+_CHOSEN_BY_RULE = (
+    "image_size",
+    "letterbox",
+    "batch_size",
+    "learning_rate",
+    "loss",
+    "freeze_layers",
+    "freeze_batch_norm",
+)
 
 
 def with_recorded_choices(settings: TrainSettings, run: RunFolder) -> TrainSettings:
@@ -51,7 +59,7 @@ def with_recorded_choices(settings: TrainSettings, run: RunFolder) -> TrainSetti
 
 
 def _recorded(run: RunFolder) -> TrainSettings:
-    """Up to 0.3.0, settings.flags left out the default loss, which was ModernLoss, and the cfg alone gave the resizing."""
+    """A run of 0.3.0 or before records no --letterbox, and leaves out the loss if that was the default."""
     recorded = parse_flags(TrainSettings, [f"--flagfile={run.settings}"], runs_plugins=False)
     if recorded.letterbox is not None:
         return recorded

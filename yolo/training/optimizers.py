@@ -14,9 +14,9 @@ from yolo.darknet.weights import KERNEL_ROLES
 from yolo.training.recipes import Recipe
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Update:
-    """How one array is trained."""
+    """How an array is trained. Arrays that are trained alike share one, and so share its traces."""
 
     optimizer: Optimizer
     rate_share: float
@@ -42,6 +42,7 @@ class Update:
 def choose_updates(network: Network, recipe: Recipe, frozen_layers: int) -> dict[str, Update]:
     """The update of each trained array."""
     updates, others = {}, recipe.optimizer
+    kinds: dict[tuple[int, float, float], Update] = {}
     while isinstance(others, Muon):
         others = others.fallback
     first = next(layer for layer in network.layers if layer.floats)
@@ -53,5 +54,6 @@ def choose_updates(network: Network, recipe: Recipe, frozen_layers: int) -> dict
                 is_kernel = role in KERNEL_ROLES
                 optimizer = recipe.optimizer if is_kernel and is_hidden else others
                 share, decay = recipe.rate_share(layer, is_kernel), recipe.settings.weight_decay * is_kernel
-                updates[f"{layer.name}/{role}"] = Update(optimizer, share, decay, recipe.decays_through_gradient)
+                update = Update(optimizer, share, decay, recipe.decays_through_gradient)
+                updates[f"{layer.name}/{role}"] = kinds.setdefault((id(optimizer), share, decay), update)
     return updates

@@ -19,7 +19,7 @@ from yolo.datasets.records import Records, Split
 from yolo.errors import YoloError
 from yolo.runtime import available_memory
 from yolo.training.anchors import anchor_recall, fit_anchors
-from yolo.training.choices import affordable_pixels, choose_input_size, choose_letterbox, warn_of_small_boxes
+from yolo.training.choices import affordable_images, affordable_side, choose_input_size, warn_of_small_boxes
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
 from yolo.training.start import Start, find_start, with_default_start, with_named_start
 from yolo.training.survey import Survey, survey_split
@@ -110,7 +110,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     train, val, picks_best = _choose_splits(records, settings)
     settings, fallback = with_default_start(settings)
     start, survey = find_start(settings, train.classes), survey_split(train)
-    network, has_fitted_anchors = _fit_network(start, settings, survey, train.images)
+    network, has_fitted_anchors = _fit_network(start, settings, survey)
     size = ImageSize(*network.size_wh)
     chosen = {"train_split": train.name, "image_size": size, "letterbox": network.letterbox}
     request = settings.model_copy(update=chosen | _absolute_paths(settings))
@@ -144,7 +144,7 @@ def plan_run(settings: TrainSettings) -> Plan:
 
 def _recipe(request: TrainSettings, network: Network, start: Start, survey: Survey, train: Split) -> Recipe:
     if request.time:
-        guess = affordable_pixels(request.time, network) / math.prod(network.size_wh) / (request.batch_size or 8)
+        guess = affordable_images(request.time, network, cores=2) / (request.batch_size or 8)  # The same on all hosts.
         request = request.model_copy(update={"steps": max(math.ceil(guess), LEAST_GUESSED_STEPS)})
     if request.recipe == "darknet":
         recipe = darknet_recipe(request, network, train.images)
@@ -153,20 +153,18 @@ def _recipe(request: TrainSettings, network: Network, start: Start, survey: Surv
     return replace(recipe, settings=recipe.settings.model_copy(update={"epochs": None, "time": None}))
 
 
-def _fit_network(start: Start, settings: TrainSettings, survey: Survey, images: int) -> tuple[Network, bool]:
+def _fit_network(start: Start, settings: TrainSettings, survey: Survey) -> tuple[Network, bool]:
     """The network with its input and anchors, and whether the anchors were fitted to the data."""
     network, follows_data = start.network, start.follows_data
     size = settings.image_size or network.size_wh
     if follows_data and not settings.image_size:
-        size = choose_input_size(survey, images, affordable_pixels(settings.time, network) if settings.time else None)
+        largest_side = affordable_side(settings.time, network, start.origin) if settings.time else math.inf
+        size = choose_input_size(survey, start.origin, largest_side)
     network = network.with_size(size)
     if settings.letterbox is not None or follows_data:
-        network = network.with_letterbox(choose_letterbox(survey) if settings.letterbox is None else settings.letterbox)
-    if (
-        not network.anchor_heads
-        or settings.anchors == "keep"
-        or (settings.anchors == "auto" and is_anchor_free(network))
-    ):
+        network = network.with_letterbox(bool(settings.letterbox))
+    keeps_anchors = settings.anchors == "keep" or (settings.anchors == "auto" and is_anchor_free(network))
+    if keeps_anchors or not network.anchor_heads:
         return network, False
     boxes_wh = survey.boxes_in_input(network.size_wh, network.letterbox)
     if settings.anchors == "fit" or follows_data or anchor_recall(network, boxes_wh) < 0.98:

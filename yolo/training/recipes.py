@@ -18,7 +18,7 @@ from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.training import choices
-from yolo.training.start import Origin
+from yolo.training.start import TRAINED_YOLOX, Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
@@ -87,8 +87,12 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
     schedule = _schedule([own["schedule"]] if specs is None else specs, peak, steps)
     augment = _filled(settings.augment, {"mosaic": choices.choose_mosaic_share(survey)})
     chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment, "loss": loss}
-    if origin == "coco" and settings.freeze_layers is None:
-        chosen["freeze_layers"] = choices.choose_frozen_layers(network)
+    if origin in TRAINED_YOLOX:
+        frozen = {
+            "freeze_layers": choices.choose_frozen_layers(network),
+            "freeze_batch_norm": not settings.sync_batch_norm,
+        }
+        settings = _filled(settings, frozen)
     predictors = {network.predictor(head).index for head in network.anchor_heads}
 
     def pace(step: int) -> Pace:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from yolo.config.settings import BACKBONE_NETWORK, COCO_MODEL, SCRATCH_NETWORK, TrainSettings
 from yolo.darknet.backbone import BACKBONE, is_backbone
-from yolo.darknet.centres import with_trainable_centres
+from yolo.darknet.centres import is_anchor_free, with_trainable_centres
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.review import review_cfg
@@ -21,7 +21,8 @@ from yolo.importers.pretrained import COCO_NAMES, fetch_pretrained, is_pretraine
 from yolo.runs.locate import darknet_files
 from yolo.storage import Location
 
-Origin = Literal["coco", "imagenet", "weights", "scratch"]
+Origin = Literal["coco", "tuned_yolox", "imagenet", "weights", "scratch"]
+TRAINED_YOLOX = ("coco", "tuned_yolox")  # These are detectors already, and need only adapt.
 # The --model and --weights of a run that names neither, best first.
 DEFAULT_STARTS = (Path(COCO_MODEL), None), (Path(BACKBONE_NETWORK), BACKBONE), (Path(SCRATCH_NETWORK), None)
 
@@ -122,6 +123,8 @@ def find_start(settings: TrainSettings, classes: list[str]) -> Start:
     network, _ = with_trainable_centres(network, {})
     source = source and Source(*with_trainable_centres(source.network, source.arrays), source.path)
     old = _old_classes(settings, source, classes) if source and settings.weights_labels else None
+    if old and source and is_anchor_free(source.network) and len(source.network.layers) == len(network.layers):
+        origin = "tuned_yolox"
     if old and set(old) <= set(classes):  # Programs that use the deployed model go by its ids.
         classes = list(dict.fromkeys(old + classes))
     return Start(network, origin, follows_data, classes, source, old)

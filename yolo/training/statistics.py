@@ -17,7 +17,7 @@ from yolo.model.tensorflow_ops import TensorFlowOps
 from yolo.runs.export_info import ModelInfo
 from yolo.training.plan import Plan
 
-MEASURED_PIXELS = 3_000_000
+MEASURED_PIXELS = 1_500_000
 MEASURED_IMAGES = (2, 32)
 # Of a layer's mean variance. A channel that these few images leave flat may not be flat in others.
 LEAST_VARIANCE_FRACTION = 1e-3

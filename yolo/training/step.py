@@ -49,6 +49,8 @@ class Learner:
         with devices.strategy.scope():
             self.variables = {name: tf.Variable(state[name]) for name in sorted(state)}
         self._raw = {name: self.variables[f"training/raw/{name}"] for name in self._updates}
+        # Arrays of one shape share a trace, which takes seconds off the start of a run.
+        self._train_array = tf.function(_train_array, autograph=False, experimental_attributes={"_noinline": True})
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
 
     def restart(self, plan: Plan, state: State) -> None:
@@ -91,8 +93,14 @@ class Learner:
         plan, devices = self._plan, self._devices
         divisor, step = self._objective.normaliser(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
         scale = 2 ** tf.floor(self.variables[SCALE_NAME]) if devices.dtype == tf.float16 else None
-        parts = plan.parts(len(rows))
-        compute: Callable[..., Shares] = partial(self._compute, network, frozen, parts)
+        parts = plan.parts(len(rows)) * devices.lanes
+        # Frozen layers run as in inference, on their stored statistics.
+        constants, frozen_names = dict(Folded(network, self.variables, frozen).items()), network.array_shapes(frozen)
+        raw = {name: variable for name, variable in self._raw.items() if name not in frozen_names}
+        with tf.GradientTape() as folding:  # Once for all parts.
+            layers = Folded(network, self.variables | raw).items() if plan.settings.freeze_batch_norm else raw.items()
+            trained = {name: tf.convert_to_tensor(array) for name, array in layers if name not in frozen_names}
+        compute: Callable[..., Shares] = partial(self._compute, network, constants, trained, parts)
         if devices.xla:
             compute = tf.function(compute, jit_compile=True, autograph=False)
 
@@ -100,12 +108,15 @@ class Learner:
             sample = step * plan.batch_size + rows.start + tf.cast(first, tf.int64)
             return compute(*part, divisor, scale, step, seeds.derive(plan.settings.seed, seeds.DROPOUT, sample))
 
-        return _sum_over_parts(compute_part, batch, parts, unroll=devices.sync_batch_norm)
+        loss, sums = _sum_over_parts(compute_part, batch, parts, devices.lanes, unroll=devices.sync_batch_norm)
+        upstream = [sums.pop(name) for name in trained]
+        return loss, folding.gradient(list(trained.values()), raw, upstream, unconnected_gradients="zero") | sums
 
     def _compute(
         self,
         network: Network,
-        frozen: int,
+        constants: dict[str, tf.Tensor],
+        trained: dict[str, tf.Tensor],
         parts: int,
         images: tf.Tensor,
         targets: Targets,
@@ -119,12 +130,9 @@ class Learner:
         training = Training(seed, devices.xla, devices.dtype, synced_pictures, devices.on_gpu)
         if limit := plan.recipe.max_connected_delta:
             training.max_connected_gradient = limit / plan.batch_size * (1.0 if scale is None else scale)
-        # Frozen layers run as in inference, on their stored statistics.
-        constants = {name: tf.stop_gradient(array) for name, array in Folded(network, self.variables, frozen).items()}
-        frozen_names = network.array_shapes(frozen)
-        trained = {name: variable for name, variable in self._raw.items() if name not in frozen_names}
         images = tf.cast(tf.ensure_shape(images, [None, *network.image]), tf.float32) * (1 / 255)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trained)
             logits = forward(network, constants | trained, images, training)
             with tf.name_scope("loss"):
                 loss = self._objective.loss(network, logits, targets, (step + 1) * plan.batch_size, seed) / divisor
@@ -148,7 +156,7 @@ class Learner:
                     update = self._updates[name]
                     slots = [self.variables[f"training/{slot}/{name}"] for slot in update.slots]
                     arguments = self._raw[name], total, slots, update, clip, rate, step, weights_pull
-                    strategy.extended.update(self.variables[name], _train_array, arguments)
+                    strategy.extended.update(self.variables[name], self._train_array, arguments)
                 else:
                     strategy.extended.update(self.variables[name], _follow, (total, statistics_pull))
 
@@ -174,8 +182,8 @@ def _cut(batch: Any, first: tf.Tensor | int, size: int) -> Any:
     return tf.nest.map_structure(cut, batch)
 
 
-def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: int, unroll: bool) -> Shares:
-    """Runs the parts of a batch one after another, so that only one has its activations in memory."""
+def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: int, lanes: int, unroll: bool) -> Shares:
+    """Runs the parts of a batch, `lanes` at a time, so that only those have their activations in memory."""
     size = batch[0].shape[0] // parts
     if parts == 1 or unroll:  # Replicas cannot meet inside a loop of the graph.
         sums = compute(0, _cut(batch, 0, size))
@@ -195,7 +203,7 @@ def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: in
         lambda number, _: number < parts,
         lambda number, sums: (number + 1, tf.nest.map_structure(tf.add, sums, traced(number))),
         (0, zeros),
-        parallel_iterations=1,
+        parallel_iterations=lanes,
     )[1]
 
 
@@ -204,7 +212,6 @@ def _follow(average: tf.Variable, value: tf.Tensor, pull: tf.Tensor) -> None:
     tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=pull, delta=average - value)
 
 
-@tf.autograph.experimental.do_not_convert
 def _train_array(
     average: tf.Variable,
     raw: tf.Variable,
@@ -216,5 +223,6 @@ def _train_array(
     step: tf.Tensor,
     pull: tf.Tensor,
 ) -> None:
-    update.apply(raw, gradient if clip is None else gradient * clip, rate, step, slots)
-    _follow(average, raw, pull)
+    with tf.name_scope("update"):
+        update.apply(raw, gradient if clip is None else gradient * clip, rate, step, slots)
+        _follow(average, raw, pull)
