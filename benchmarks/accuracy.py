@@ -104,7 +104,7 @@ class Comparison:
         return self._ours(data, f"--weights={BACKBONE}", f"--time={old['seconds']:.0f}s"), old
 
     def _gain_rows(self, goal: Goal, title: str, pairs: Iterator[tuple[Run, Run]]) -> Iterator[Row]:
-        rows = []
+        rows: list[Row] = []
         for data, (ours, theirs) in zip(self.sets, pairs, strict=True):
             row = gain_row(f"{title}, {data.name}", ours["ap"], theirs["ap"], theirs["name"], WORST_GAIN)
             rows.append(row | {"set": data.name, "runs": [ours, theirs]})

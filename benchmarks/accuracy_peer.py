@@ -72,5 +72,5 @@ class Peer:
             source, photos = SHARED / "models" / f"{model}_int8.onnx", SHARED / "datasets" / "VOC2012-sample"
             command = [self.python, SHARED / "tools" / "peer_weights.py", source, f"{model}.yaml", photos, path]
             environment = os.environ | OFFLINE | {"YOLO_CONFIG_DIR": str(self.folder.absolute())}
-            subprocess.run(command, env=environment, check=True, stdout=sys.stderr)
+            subprocess.run(list(map(str, command)), env=environment, check=True, stdout=sys.stderr)
         return path

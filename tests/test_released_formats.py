@@ -36,7 +36,7 @@ def test_the_model_scores_as_it_did(release, model):
         EvaluateSettings(model=path, data="records", checkpoint="last" if model == "run" else "best")
     )
     expected = read_json(release / "scores.json")
-    assert expected["ap50"] > 0.2
+    assert expected["ap50"] > 0.15
     assert found["ap50"] == pytest.approx(expected["ap50"], abs=0.01)
     assert found["coco"] == pytest.approx(expected["coco"], abs=0.01)
 

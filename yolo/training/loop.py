@@ -15,7 +15,7 @@ from yolo.runs.folder import RunFolder, best_step
 from yolo.runs.saver import STEP_NAME
 from yolo.runtime import uses_onednn
 from yolo.training import budget, guards, hosts
-from yolo.training.description import describe_length
+from yolo.training.description import Scores, describe_length
 from yolo.training.devices import Devices
 from yolo.training.feed import device_batches, naming_bad_records, open_source
 from yolo.training.identity import write_settings
@@ -199,7 +199,8 @@ class Loop:
     def _validate(self, should_stop: Callable[[], bool]) -> bool:
         """Adds a line of metrics, unless a stop cuts it short."""
         plan, is_last = self.plan, self.step == self.plan.steps
-        validator, pictures, scores = self._validator or (self._make_validator() if is_last else None), None, {}
+        validator, pictures = self._validator or (self._make_validator() if is_last else None), None
+        scores: Scores = {}
         if validator:
             validator.load(self._snapshot(plan.network.array_shapes()))
             if (pictures := validator.detect(should_stop)) is None:
