@@ -12,7 +12,7 @@ from yolo.config.values import ImageSize
 from yolo.darknet.network import Network
 from yolo.errors import YoloError
 from yolo.runtime import cpu_count, has_nvidia_driver
-from yolo.training.start import TRAINED_YOLOX, Origin
+from yolo.training.start import Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,6 @@ SMALL_OBJECT_PIXELS = 16  # What the small objects of each class should measure 
 LEAST_SIDE, LEAST_TIMED_SIDE = 96, 192  # Of the square that has the input's area: for small images, and short times.
 FEW_IMAGES = 2000
 MAX_COUNTED_CLASSES = 80
-FINE_TUNING_RATE_SHARE = 0.3
 CORE_FLOPS = 18e9  # Roughly, the forward FLOPs of the images that a core trains on in a second.
 MAX_USEFUL_CORES = 8
 START_UP_SECONDS = 15
@@ -38,15 +37,18 @@ class Needs(NamedTuple):
     epochs: int
     images_per_class: int
     sides: tuple[int, int]  # Of the square that has the input's area.
+    rate_fraction: float  # Of the optimiser's own learning rate.
 
 
-_FROM_SCRATCH = Needs(1e9, (12_000, 20_000), 40, 500, (224, 640))
-_FROM_IMAGENET = _FROM_SCRATCH._replace(pixels=1e9 / 3, images=(4000, 6000))
-_FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576))
-
-
-def _needs(origin: Origin) -> Needs:
-    return _FROM_YOLOX if origin in TRAINED_YOLOX else _FROM_IMAGENET if origin == "imagenet" else _FROM_SCRATCH
+_FROM_SCRATCH = Needs(1e9, (12_000, 20_000), 40, 500, (224, 640), 1.0)
+_FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576), 0.1)
+_NEEDS: dict[Origin, Needs] = {
+    "scratch": _FROM_SCRATCH,
+    "weights": _FROM_SCRATCH._replace(rate_fraction=0.3),
+    "imagenet": _FROM_SCRATCH._replace(pixels=1e9 / 3, images=(4000, 6000), rate_fraction=0.3),
+    "coco": _FROM_YOLOX,
+    "tuned_yolox": _FROM_YOLOX,
+}
 
 
 def affordable_images(seconds: float, network: Network, cores: float) -> float:
@@ -58,13 +60,13 @@ def affordable_side(seconds: float, network: Network, origin: Origin) -> float:
     """The largest input at which half the shortest default run fits this time."""
     cores = math.inf if has_nvidia_driver() else min(cpu_count(), MAX_USEFUL_CORES)
     pixels = affordable_images(seconds, network, cores) * math.prod(network.size_wh)
-    return math.sqrt(pixels / (_needs(origin).images[0] / 2))
+    return math.sqrt(pixels / (_NEEDS[origin].images[0] / 2))
 
 
 def choose_input_size(survey: Survey, origin: Origin, largest_side: float = math.inf) -> ImageSize:
     """The images' usual shape, just large enough for the small objects of most classes."""
     small = np.quantile(list(survey.per_class(survey.extents, 0.1).values()), 0.1, method="lower")
-    source_side, (least, most) = np.median(np.sqrt(survey.sizes_wh.prod(axis=1))), _needs(origin).sides
+    source_side, (least, most) = np.median(np.sqrt(survey.sizes_wh.prod(axis=1))), _NEEDS[origin].sides
     # Enlarging shows nothing new, so small images grow only for the sake of small objects.
     side = np.clip(SMALL_OBJECT_PIXELS / small, min(least, max(source_side, LEAST_SIDE)), most)
     side = min(side, max(largest_side, LEAST_TIMED_SIDE))
@@ -101,7 +103,7 @@ def choose_batch_size(images: int) -> int:
 
 
 def choose_images_seen(images: int, size: ImageSize, classes: int, origin: Origin) -> int:
-    needs = _needs(origin)
+    needs = _NEEDS[origin]
     shortest = int(np.clip(needs.pixels / (size.width * size.height), *needs.images)) // 1000 * 1000
     return max(shortest, needs.images_per_class * min(classes, MAX_COUNTED_CLASSES), needs.epochs * images)
 
@@ -110,7 +112,7 @@ def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, origin: 
     """Longer runs want lower rates, and so do weights that already know something."""
     if not (peak := getattr(optimizer, "peak_rate", None)):
         raise YoloError(f"--optimizer={settings.optimizer} has no peak_rate of its own. Give --learning_rate.")
-    rate = peak * min(1.0, 2000 / steps) ** 0.33 * (1.0 if origin == "scratch" else FINE_TUNING_RATE_SHARE)
+    rate = peak * min(1.0, 2000 / steps) ** 0.33 * _NEEDS[origin].rate_fraction
     return float(f"{rate:.2g}")
 
 
