@@ -200,7 +200,7 @@ def test_an_optimiser_and_a_loss_of_ones_own(shapes_records, tiny_flags):
         take_steps(shapes_records, **options)
     (plain, *_), (tripled, arrays, *_) = (
         take_steps(shapes_records, learning_rate=0.25, loss=loss, **options)
-        for loss in (None, {"type": "scaled", "base": "ModernLoss", "factor": 3})
+        for loss in ("ModernLoss", {"type": "scaled", "base": "ModernLoss", "factor": 3})
     )
     assert tripled == pytest.approx(3 * plain)
     assert set(np.abs(arrays["layer_0/bias"])) == {0.25}

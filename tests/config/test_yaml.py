@@ -85,7 +85,7 @@ def test_flags_override_any_nested_option_wherever_they_stand(file):
     assert (settings.learning_rate, settings.gpus, str(settings.loss), settings.augment.flip) == (
         0.5,
         None,
-        "ModernLoss(box_gain=4.0)",
+        "TaskAlignedLoss(box_gain=4.0)",
         True,
     )
     same_names = "--optimizer=Muon", "--schedule=LinearWarmup,PiecewiseDecay"

@@ -32,7 +32,7 @@ def loss_and_gradients(network, logits, targets):
     with tf.GradientTape() as tape:
         tape.watch(logits)
         value = OBJECTIVE.loss(network, logits, targets, 0, 0)
-    return value, tape.gradient(value, logits)
+    return float(value), tape.gradient(value, logits)
 
 
 def random_boxes(random, count, size_wh):

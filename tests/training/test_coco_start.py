@@ -48,7 +48,6 @@ def test_with_frozen_statistics_it_does_not_matter_how_a_batch_is_divided(small_
         np.testing.assert_allclose(divided[name], arrays[name], atol=1e-5, err_msg=name)
 
 
-@pytest.mark.slow
 def test_two_devices_match_one(small_yolox, shapes_records, tmp_path):
     flags = f"--data={shapes_records}", "--model=yolox-tiny", "--optimizer=sgd", *SHORT
     one = train_here(*flags, f"--run_dir={tmp_path / 'one'}")

@@ -36,10 +36,17 @@ def tiny_cfg(tmp_path):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd", "rmsprop"])
 def test_each_optimiser_lowers_the_loss_in_one_trace(shapes_records, optimizer):
-    losses, _, lengths, traces = take_steps(shapes_records, image_size=(96, 64), optimizer=optimizer, steps=150)
+    # From scratch, the task-aligned loss first rises, since its weights grow with the IoU.
+    settings = {"image_size": (96, 64), "optimizer": optimizer, "steps": 150, "loss": "ModernLoss"}
+    losses, _, lengths, traces = take_steps(shapes_records, **settings)
     assert losses[-20:].mean() < 0.95 * losses[:10].mean()
     assert 1 < len(lengths) < 5
     assert traces == 1
+
+
+def test_the_default_objective_takes_one_trace_for_lists_of_any_length(shapes_records, tiny_cfg):
+    _, _, lengths, traces = take_steps(shapes_records, model=tiny_cfg, steps=150)
+    assert (len(lengths) > 1, traces) == (True, 1)
 
 
 def test_pictures_without_objects_train(tmp_path, tiny_cfg):
@@ -64,6 +71,7 @@ def test_xla_gives_the_same_steps(shapes_records):
 
 def test_the_faster_cpu_kernels_give_the_same_steps_also_in_parts(shapes_records, monkeypatch):
     settings = {"steps": 2, "image_size": (256, 224), "optimizer": "sgd", "subdivisions": 2, "batch_size": 8}
+    settings["loss"] = "ModernLoss"  # Its targets do not follow the predictions, and so do not magnify rounding.
     losses, arrays, *_ = take_steps(shapes_records, **settings)
     for module in (fused_norm, patches, winograd):
         monkeypatch.setattr(module, "is_faster", lambda *_: False)

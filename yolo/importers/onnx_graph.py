@@ -21,7 +21,7 @@ _MESSAGES = {
     "Graph": {"*node": (1, "Node"), "*initializer": (5, "Tensor"), "*input": (11, "Value"), "*output": (12, "Value")},
     "Node": {"*input": (1, "string"), "*output": (2, "string"), "op": (4, "string"), "*attribute": (5, "Attribute")},
     "Attribute": {"name": (1, "string"), "f": (2, "float"), "i": (3, "int64"), "s": (4, "bytes"), "t": (5, "Tensor")}
-    | {"*ints": (8, "int64"), "type": (20, "int32")},
+    | {"*ints": (8, "int64")},
     "Tensor": {"*dims": (1, "int64"), "type": (2, "int32"), "*floats": (4, "float"), "*ints": (7, "int64")}
     | {"name": (8, "string"), "raw": (9, "bytes")},
     "Value": {"name": (1, "string"), "type": (2, "Type")},
@@ -30,7 +30,14 @@ _MESSAGES = {
     "Shape": {"*dim": (1, "Dimension")},
     "Dimension": {"value": (1, "int64")},
 }
-_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 7: "ints"}
+# The attributes that are read, and their fields. Going by name, a damaged file cannot give one another type.
+_ATTRIBUTE_FIELDS = {
+    **dict.fromkeys(("axis", "group"), "i"),
+    **dict.fromkeys(("dilations", "kernel_shape", "pads", "perm", "strides"), "ints"),
+    **dict.fromkeys(("auto_pad", "coordinate_transformation_mode", "mode", "nearest_mode"), "s"),
+    "alpha": "f",
+    "value": "t",
+}
 _DTYPES = {1: "<f4", 6: "<i4", 7: "<i8", 10: "<f2", 11: "<f8"}
 
 
@@ -57,7 +64,8 @@ class Graph:
         self.readers: dict[str, list[Node]] = defaultdict(list)
         aliases: dict[str, str] = {}
         for stored in graph.node:
-            attributes = {each.name: getattr(each, _ATTRIBUTE_FIELDS.get(each.type, "s")) for each in stored.attribute}
+            known = (each for each in stored.attribute if each.name in _ATTRIBUTE_FIELDS)
+            attributes = {each.name: getattr(each, _ATTRIBUTE_FIELDS[each.name]) for each in known}
             node = Node(stored.op, [aliases.get(x, x) for x in stored.input], [*stored.output, ""][0], attributes)
             if node.op == "Identity" and node.inputs:
                 aliases[node.output] = node.inputs[0]
