@@ -45,8 +45,10 @@ def test_python_examples_run(project, name):
     assert result.returncode == 0, result.stderr
     assert re.search(r"\d", result.stdout)
     if name.startswith(RUNTIMES.stem):
-        (expected,) = yolo.load(project / "runs/mine/export").detect(project / "photo.jpg")
-        assert {line.split()[0] for line in result.stdout.splitlines()} == set(expected.names)
+        # Each runtime decodes and resizes in its own way, so a score near the examples' 0.25 may fall on either side.
+        detector = yolo.load(project / "runs/mine/export")
+        clear, possible = (set(detector.detect(project / "photo.jpg", score)[0].names) for score in (0.3, 0.2))
+        assert clear and clear <= {line.split()[0] for line in result.stdout.splitlines()} <= possible
         assert not re.search(r"(import|from) yolo", EXAMPLES[name])
 
 
