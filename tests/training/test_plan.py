@@ -10,7 +10,7 @@ from yolo.config.values import ImageSize
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.errors import YoloError
 from yolo.training.anchors import cluster_sizes
-from yolo.training.choices import choose_images_seen, choose_input_size, choose_mosaic_share
+from yolo.training.choices import choose_augmentation, choose_images_seen, choose_input_size
 from yolo.training.plan import plan_run
 from yolo.training.survey import Survey
 
@@ -38,7 +38,9 @@ def test_a_short_time_gets_a_smaller_input_and_a_long_one_no_larger(shapes_recor
 
 
 def test_large_objects_get_fewer_mosaics():
-    assert choose_mosaic_share(survey((640, 480), 0.7)) < 0.5 < choose_mosaic_share(survey((640, 480), 0.1))
+    large, small = (choose_augmentation(survey((640, 480), extent), "scratch")["mosaic"] for extent in (0.7, 0.1))
+    assert large < 0.5 < small
+    assert choose_augmentation(survey((640, 480), 0.1), "coco")["mosaic"] < small
 
 
 def test_the_length_follows_the_start_the_classes_and_the_images():

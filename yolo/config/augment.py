@@ -35,6 +35,6 @@ class AugmentSettings(Settings):
     brightness: Share = 0.25
     """Change brightness by up to this much."""
     closing: Share = 0.15
-    """This last share of the run has no mosaic or flip, and half the jitter."""
+    """This last fraction of the run has no mosaic or flip, and half the jitter. From YOLOX, the default is 0.35."""
     extra: Annotated[tuple[Spec, ...] | None, *takes(Slot("augmentation", is_list=True))] = None
     """Further augmentations, ours or your own. `yolotf configure list` names them."""

@@ -38,10 +38,13 @@ class Needs(NamedTuple):
     images_per_class: int
     sides: tuple[int, int]  # Of the square that has the input's area.
     rate_fraction: float  # Of the optimiser's own learning rate.
+    mosaic_fraction: float  # Of the mosaics that the objects' size allows.
+    closing: float
 
 
-_FROM_SCRATCH = Needs(1e9, (12_000, 20_000), 40, 500, (224, 640), 1.0)
-_FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576), 0.1)
+_FROM_SCRATCH = Needs(1e9, (12_000, 20_000), 40, 500, (224, 640), 1.0, 1.0, 0.15)
+# A trained detector gains less from varied images, and fits its boxes more tightly on plain ones.
+_FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576), 0.1, 0.5, 0.35)
 _NEEDS: dict[Origin, Needs] = {
     "scratch": _FROM_SCRATCH,
     "weights": _FROM_SCRATCH._replace(rate_fraction=0.3),
@@ -93,7 +96,7 @@ def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) ->
 
 
 def choose_frozen_layers(network: Network) -> int:
-    """Those before the first at stride 8. They have few weights, and take a fifth of a step to train."""
+    """Those before the first at stride 8. They have few weights, and their large maps are slow to train."""
     return next(layer.index for layer in network.layers if 8 * layer.shape.width <= network.image.width + 7)
 
 
@@ -116,7 +119,7 @@ def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, origin: 
     return float(f"{rate:.2g}")
 
 
-def choose_mosaic_share(survey: Survey) -> float:
+def choose_augmentation(survey: Survey, origin: Origin) -> dict[str, float]:
     """A mosaic cuts most large objects, so they get fewer."""
-    extent = np.median(survey.extents)
-    return round(float(np.interp(extent, [0.2, 0.6], [1.0, 0.25])), 2)
+    needs, mosaic = _NEEDS[origin], float(np.interp(np.median(survey.extents), [0.2, 0.6], [1.0, 0.25]))
+    return {"mosaic": round(mosaic * needs.mosaic_fraction, 2), "closing": needs.closing}

@@ -85,7 +85,7 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
     peak = settings.learning_rate or choices.choose_learning_rate(settings, optimizer, origin, steps)
     specs = settings.schedule
     schedule = _schedule([own["schedule"]] if specs is None else specs, peak, steps)
-    augment = _filled(settings.augment, {"mosaic": choices.choose_mosaic_share(survey)})
+    augment = _filled(settings.augment, choices.choose_augmentation(survey, origin))
     chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment, "loss": loss}
     if origin in TRAINED_YOLOX:
         frozen = {

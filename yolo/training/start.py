@@ -96,7 +96,7 @@ def with_default_start(settings: TrainSettings) -> tuple[TrainSettings, str | No
         return coco, None
     except UnavailableError as error:
         advice = f"{error} Then train again in a new --run_dir."
-    cost = "which on a small set of photos can score a third lower in mAP50-95 than a start from COCO"
+    cost = "which on a small set of photos can halve the mAP50-95 of a start from COCO"
     try:
         find_weights(BACKBONE)
         return imagenet, f"this run starts from ImageNet, {cost}. {advice}"
