@@ -12,8 +12,7 @@ from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
 from yolo.training.cluster import Cluster, read_cluster
 
-# Task-aligned targets follow the predictions, which magnifies rounding. test_coco_start.py runs them on two devices.
-FIVE_STEPS = ["--steps=5", "--optimizer=sgd", "--sync_batch_norm", "--loss=ModernLoss"]
+FIVE_STEPS = ["--steps=5", "--optimizer=sgd", "--sync_batch_norm"]
 
 
 @contextmanager

@@ -49,8 +49,10 @@ class Learner:
         with devices.strategy.scope():
             self.variables = {name: tf.Variable(state[name]) for name in sorted(state)}
         self._raw = {name: self.variables[f"training/raw/{name}"] for name in self._updates}
-        # Arrays of one shape share a trace, which takes seconds off the start of a run.
-        self._train_array = tf.function(_train_array, autograph=False, experimental_attributes={"_noinline": True})
+        # Arrays of one shape share a trace, which takes seconds off the start of a run. With mirrored variables, a
+        # shared trace updates the wrong arrays.
+        shared = tf.function(_train_array, autograph=False, experimental_attributes={"_noinline": True})
+        self._train_array = shared if devices.count == 1 else _train_array
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
 
     def restart(self, plan: Plan, state: State) -> None:
@@ -212,6 +214,7 @@ def _follow(average: tf.Variable, value: tf.Tensor, pull: tf.Tensor) -> None:
     tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=pull, delta=average - value)
 
 
+@tf.autograph.experimental.do_not_convert
 def _train_array(
     average: tf.Variable,
     raw: tf.Variable,
