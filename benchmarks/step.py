@@ -27,7 +27,7 @@ DARKNET_CFG = "yolov3-tiny"  # Debian's Darknet is older than the others' layers
 SECONDS = 6.0
 
 
-def _describe(network: Network) -> list[dict[str, Any]]:
+def describe_layers(network: Network) -> list[dict[str, Any]]:
     """The layers, for a process that has no yolotf."""
     return [
         {"kind": type(layer).__name__}
@@ -44,7 +44,7 @@ def rows(
         cfg = find_config(name, ".cfg")
         network = read_network(cfg, len(open_records(records).index.classes)).with_size((size, size))
         run = partial(run_worker, scratch=scratch, size=size, batch_size=batch_size, seconds=SECONDS)
-        theirs = partial(run, peer_python, "step_torch", layers=_describe(network))
+        theirs = partial(run, peer_python, "step_torch", layers=describe_layers(network))
         peers = [(floor, partial(theirs, channels_last=is_last)) for is_last, floor in MUST_REACH.items()]
         if name == DARKNET_CFG and shutil.which("darknet"):
             images = write_text_labels(open_records(records).split("train"), scratch / "darknet")
