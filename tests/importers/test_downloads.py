@@ -97,7 +97,7 @@ def test_without_coco_the_default_is_imagenet_but_a_named_model_is_an_error(
     shutil.copy(backbone, tmp_path / "model.safetensors")
     chosen = plan(shapes_records, model=None)
     assert chosen.start.source.path == tmp_path / "model.safetensors"
-    assert re.search(r"starts from ImageNet, .* lower .*yolox_nano\.onnx", chosen.fallback)
+    assert re.search(r"starts from ImageNet, .* halve .*yolox_nano\.onnx", chosen.fallback)
     with pytest.raises(UnavailableError):
         plan(shapes_records, model="yolox-nano")
 
@@ -107,7 +107,7 @@ def test_with_no_weights_it_starts_from_scratch_says_so_twice_and_resumes_so(sha
     monkeypatch.setenv("HF_ENDPOINT", unused_address())
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     result = run_command("train", *flags, "--steps=2")
-    assert len(re.findall(r"starts from scratch, .* lower .*/yolox_nano\.onnx", result.stderr)) == 2
+    assert len(re.findall(r"starts from scratch, .* halve .*/yolox_nano\.onnx", result.stderr)) == 2
     assert re.search("yolotf-nano.cfg, .* from scratch", result.stdout)
     monkeypatch.setenv("YOLOTF_WEIGHTS_DIR", str(write_yolox(tmp_path / "yolox_nano.onnx").parent))
     assert "already taken all its 2 steps" in run_command("train", *flags).stdout

@@ -44,8 +44,13 @@ def test_each_optimiser_lowers_the_loss_in_one_trace(shapes_records, optimizer):
     assert traces == 1
 
 
-def test_the_default_objective_takes_one_trace_for_lists_of_any_length(shapes_records, tiny_cfg):
-    _, _, lengths, traces = take_steps(shapes_records, model=tiny_cfg, steps=150)
+def test_the_default_objective_takes_one_trace_for_lists_of_any_length(tmp_path, tiny_cfg):
+    write_sample(tmp_path / "data", "one")
+    write_sample(
+        tmp_path / "data", "many", [("cat", x, y, x + 9, y + 9) for x in range(1, 90, 10) for y in range(1, 70, 10)]
+    )
+    records = make_records(tmp_path / "data", tmp_path / "out", val_share=0)
+    _, _, lengths, traces = take_steps(records, model=tiny_cfg, steps=10, batch_size=1)
     assert (len(lengths) > 1, traces) == (True, 1)
 
 
