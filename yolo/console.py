@@ -43,5 +43,5 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     """Aligned text: the first column to the left, the others to the right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)] for row in cells)
     return "\n".join(("  " + "  ".join(line)).rstrip() for line in lines)

@@ -14,7 +14,7 @@ _MODULES_AND_PACKAGES: dict[Extra, tuple[list[str], str]] = {
     "onnx": (["onnx", "onnxruntime"], "onnx onnxruntime"),
     "tflite": (["ai_edge_litert"], "ai-edge-litert"),
     "opencv": (["cv2"], '"opencv-python-headless>=4.10,<5"'),
-    "coreml": (["coremltools"], "coremltools"),
+    "coreml": (["coremltools"], '"coremltools>=9.1.dev1"'),
 }
 
 

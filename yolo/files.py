@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, cast
 
 import filelock
 
@@ -18,17 +18,16 @@ from yolo.storage import Location, RemotePath, as_location
 PARTIAL_SUFFIX = ".partial"
 MAX_TEXT_BYTES = 256 << 20
 PathArg = str | os.PathLike[str]
-L = TypeVar("L", bound=Location)
 
 
-def require_file(path: L, what: str) -> L:
+def require_file[L: Location](path: L, what: str) -> L:
     if not path.is_file():
         fault = "this is a folder, not a file" if path.is_dir() else "no such file"
         raise YoloError(f"{path}: {fault}. Give the path of {what}.")
     return path
 
 
-def require_folder(path: L, what: str) -> L:
+def require_folder[L: Location](path: L, what: str) -> L:
     if not path.is_dir():
         fault = "this is a file, not a folder" if path.exists() else "no such folder"
         raise YoloError(f"{path}: {fault}. Give the path of {what}.")
@@ -80,7 +79,7 @@ def read_json(path: Location, what: str) -> Any:
         return json.loads(read_text(path, what))
     except json.JSONDecodeError as error:
         raise YoloError(f"{path}:{error.lineno}: damaged ({error.msg}). Restore {what} or make it again.") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise YoloError(f"{path}: damaged (too long a number, or too deep). Restore {what} or make it again.") from None
 
 

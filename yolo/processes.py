@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
@@ -14,7 +15,9 @@ from yolo.errors import YoloError
 
 @contextmanager
 def worker_pool(workers: int) -> Iterator[Executor]:
-    pool = ProcessPoolExecutor(workers, initializer=_prepare_worker)
+    # A fork starts at once, where a fork server would import everything again. Only Linux forks safely.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+    pool = ProcessPoolExecutor(workers, context, initializer=_prepare_worker)
     try:
         pool.submit(int)  # Forking now spares the workers a copy of all that the parent goes on to read.
         yield pool

@@ -32,7 +32,7 @@ class RemotePath:
     def __bytes__(self) -> bytes:
         return str(self).encode()
 
-    def __truediv__(self, name: str) -> "RemotePath":
+    def __truediv__(self, name: str) -> RemotePath:
         return RemotePath(self.scheme, self.inner / name)
 
     @property
@@ -48,16 +48,16 @@ class RemotePath:
         return self.inner.suffix
 
     @property
-    def parent(self) -> "RemotePath":
+    def parent(self) -> RemotePath:
         return RemotePath(self.scheme, self.inner.parent)
 
-    def with_name(self, name: str) -> "RemotePath":
+    def with_name(self, name: str) -> RemotePath:
         return self.parent / name
 
-    def with_suffix(self, suffix: str) -> "RemotePath":
+    def with_suffix(self, suffix: str) -> RemotePath:
         return self.parent / (self.stem + suffix)
 
-    def absolute(self) -> "RemotePath":
+    def absolute(self) -> RemotePath:
         return self
 
     resolve = absolute
@@ -94,13 +94,13 @@ class RemotePath:
         with self._gfile() as gfile:
             gfile.makedirs(str(self))
 
-    def glob(self, pattern: str) -> list["RemotePath"]:
+    def glob(self, pattern: str) -> list[RemotePath]:
         """The folder's own entries that match."""
         with self._gfile() as gfile:
             names = gfile.listdir(str(self)) if self.is_dir() else []
         return [self / name for name in sorted({name.rstrip("/") for name in names}) if fnmatch.fnmatch(name, pattern)]
 
-    def walk_files(self) -> Iterator["RemotePath"]:
+    def walk_files(self) -> Iterator[RemotePath]:
         """The files under the folder, in a fixed order, without hidden names."""
         for entry in self.glob("[!.]*"):
             yield from entry.walk_files() if entry.is_dir() else [entry]
@@ -118,7 +118,7 @@ class RemotePath:
         with self.open("rb") as file:
             return file.read()
 
-    def replace(self, target: "RemotePath") -> None:
+    def replace(self, target: RemotePath) -> None:
         with self._gfile() as gfile:
             gfile.rename(str(self), str(target), overwrite=True)
 

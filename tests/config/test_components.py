@@ -251,3 +251,10 @@ def test_a_plugin_that_fails_is_named_with_its_line(run, tmp_path):
     assert "faulty.py:2: AttributeError" in run("list", f"--plugins={tmp_path / 'faulty.py'}", fails=True)
     assert "already has a module called json" in run("list", f"--plugins={tmp_path / 'json.py'}", fails=True)
     assert "No module named 'absent'" in run("list", "--plugins=absent", fails=True)
+
+
+def test_an_annotation_may_name_what_only_a_type_checker_imports(tmp_path):
+    source = "from yolo.config import register\n@register('schedule')\ndef flat(step: Absent, level: float = 1.0): ..."
+    (tmp_path / "deferred.py").write_text(source)
+    flags = ["--data=d", "--run_dir=r", f"--plugins={tmp_path / 'deferred.py'}", "--schedule=flat"]
+    assert "--schedule.level=0.5" in format_flagfile(parse_flags(TrainSettings, [*flags, "--schedule.level=0.5"]))

@@ -34,7 +34,7 @@ def assert_same(function, reference, arrays, tolerance):
     found = results(function, arrays, tf.float32)
     for ours, exact in zip(found, results(reference, arrays, tf.float64), strict=True):
         np.testing.assert_allclose(ours, exact, atol=tolerance * np.abs(exact).max())
-    assert all(map(np.array_equal, found, results(function, arrays, tf.float32)))
+    assert all(map(np.array_equal, found, results(function, arrays, tf.float32), strict=True))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (8, 13, 13), (3, 8, 4), (6, 2, 7), (4, 12, 10), (7, 5, 16)])

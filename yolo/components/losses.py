@@ -36,7 +36,7 @@ def check_heads(loss: Callable[..., Any], name: str, network: Network) -> None:
             raise head.section.error(f"this head has no anchors, which {name} needs. Leave --loss out.")
 
 
-def objective_of(loss: Callable[..., Any]) -> "Objective":
+def objective_of(loss: Callable[..., Any]) -> Objective:
     """The loss, with its targets and its normaliser. A user's loss may be a plain function."""
     from yolo.objectives.anchor_matching import AnchorMatching
     from yolo.objectives.plain_boxes import PlainBoxes

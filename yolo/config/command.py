@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
-from yolo.config.flags import S, parse_flags
+from yolo.config.flags import parse_flags
 from yolo.config.manual import format_help
+from yolo.config.values import Settings
 from yolo.console import log_to_console, printable
 from yolo.errors import YoloError
 
 HELP_FLAGS = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 
-def run_command(name: str, cls: type[S], action: Callable[[S], object], arguments: Sequence[str] | None) -> None:
+def run_command[S: Settings](
+    name: str, cls: type[S], action: Callable[[S], object], arguments: Sequence[str] | None
+) -> None:
     """Parses `arguments` (by default the process's own) into `cls`, and calls `action` with the result."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if HELP_FLAGS.intersection(arguments):

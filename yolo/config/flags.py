@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -20,7 +20,6 @@ from yolo.errors import YoloError, raise_all
 from yolo.files import find_config, read_text
 from yolo.storage import Location
 
-S = TypeVar("S", bound=Settings)
 MAX_FLAGFILE_DEPTH = 16
 MAX_FLAGS = 10_000
 
@@ -139,7 +138,7 @@ def _yaml_faults(tree: Mapping[Any, Any], options: Mapping[str, Option]) -> list
     return faults + [f"{key.origin}plugins: {advice}" for key in tree if key == "plugins" and tree[key]]
 
 
-def check(cls: type[S], written: Written) -> tuple[S, Resolver]:
+def check[S: Settings](cls: type[S], written: Written) -> tuple[S, Resolver]:
     """The settings, which mean nothing if the resolver has faults."""
     tree, has_slots = dict(written.tree), any(option.slot for _, option in flat_options(cls))
     resolver = Resolver(tree.pop(DEFINITIONS_KEY, None) if has_slots else None, cls)
@@ -149,7 +148,7 @@ def check(cls: type[S], written: Written) -> tuple[S, Resolver]:
     return settings, resolver
 
 
-def parse_flags(cls: type[S], arguments: Sequence[str], runs_plugins: bool = True) -> S:
+def parse_flags[S: Settings](cls: type[S], arguments: Sequence[str], runs_plugins: bool = True) -> S:
     """Settings from command-line arguments, or one error with every fault."""
     written = read_arguments(cls, arguments)
     if written.words:
@@ -157,7 +156,7 @@ def parse_flags(cls: type[S], arguments: Sequence[str], runs_plugins: bool = Tru
     return checked(cls, written, runs_plugins)
 
 
-def checked(cls: type[S], written: Written, runs_plugins: bool = True) -> S:
+def checked[S: Settings](cls: type[S], written: Written, runs_plugins: bool = True) -> S:
     if runs_plugins and "plugins" in cls.model_fields and isinstance(names := written.tree.get("plugins"), list):
         with suppress(ValueError):  # A name that is no path is reported below, with the other faults.
             load_plugins(split_names(names))
@@ -166,7 +165,7 @@ def checked(cls: type[S], written: Written, runs_plugins: bool = True) -> S:
     return settings
 
 
-def validate(cls: type[S], values: Mapping[str, object], name: str) -> S:
+def validate[S: Settings](cls: type[S], values: Mapping[str, object], name: str) -> S:
     """Settings from a Python caller's argument of that name."""
     resolver = Resolver()
     settings = resolver.settings(cls, values, f"{name}.")

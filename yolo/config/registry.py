@@ -1,5 +1,6 @@
 """Components: classes and functions that settings can name. Their options are read from their signatures."""
 
+import annotationlib
 import functools
 import importlib
 import inspect
@@ -7,14 +8,12 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple, TypeVar, overload
+from typing import Annotated, Any, NamedTuple, overload
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
 from yolo.errors import YoloError
-
-T = TypeVar("T", bound=Callable[..., Any])
 
 TYPE_KEY = "type"  # In a mapping, it names the component.
 # What training can hand to a component when it calls it. The first goes to its first parameter, the rest by name.
@@ -25,7 +24,7 @@ INPUTS = {
     "loss": ("logits", "targets", "network", "images_seen", "seed"),
 }
 _BUILT_IN = "yolo.components"
-_components: dict[str, "Component"] = {}  # What exists, never how it is set.
+_components: dict[str, Component] = {}  # What exists, never how it is set.
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def options_of(model: type[BaseModel]) -> dict[str, Option]:
 
 def _alternatives(annotation: Any) -> list[Any]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
+    if origin is types.UnionType:
         return [kind for argument in arguments for kind in _alternatives(argument)]
     return _alternatives(arguments[0]) if origin is Annotated else [annotation]
 
@@ -132,7 +131,8 @@ class Component:
 
 
 def _named_parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(target).parameters.items()
+    # An annotation may name what is imported only for type checkers.
+    parameters = inspect.signature(target, annotation_format=annotationlib.Format.FORWARDREF).parameters.items()
     return {name: each for name, each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 
@@ -178,9 +178,9 @@ def same_name(name: str) -> str:
 
 
 @overload
-def register(category: str, name: str | None = None) -> Callable[[T], T]: ...
+def register[T: Callable[..., Any]](category: str, name: str | None = None) -> Callable[[T], T]: ...
 @overload
-def register(category: T) -> T: ...
+def register[T: Callable[..., Any]](category: T) -> T: ...
 def register(category: Any, name: str | None = None) -> Any:
     """A decorator that makes a class, a function or a TensorFlow op a component, and returns it unchanged.
 
@@ -197,7 +197,7 @@ def register(category: Any, name: str | None = None) -> Any:
             raise YoloError(f'{category.__name__} has no category. Write @register("schedule"), or another.')
         return register(category.category)(category)
 
-    def add(target: T) -> T:
+    def add[T: Callable[..., Any]](target: T) -> T:
         component = Component(name or target.__name__, category, target)
         if not getattr(target, "__module__", "").startswith(_BUILT_IN):
             importlib.import_module(_BUILT_IN)

@@ -3,7 +3,7 @@
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, BeforeValidator, PlainSerializer, TypeAdapter, ValidationError
 
@@ -21,8 +21,6 @@ from yolo.config.registry import (
 from yolo.config.tree import Text, like, merged, place_in
 from yolo.config.yaml_files import read_inline, typed
 from yolo.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
-
-M = TypeVar("M", bound=BaseModel)
 
 DEFINITIONS_KEY = "components"  # Under it, a file names components of its own for use elsewhere in it.
 MAX_COMPONENTS = 1000
@@ -57,7 +55,9 @@ class Resolver:
             if name not in self._used:
                 self._component(name, Slot(None), f"{DEFINITIONS_KEY}.{name}", name)
 
-    def settings(self, model: type[M], written: Mapping[str, Any], prefix: str = "", place: object = None) -> M:
+    def settings[M: BaseModel](
+        self, model: type[M], written: Mapping[str, Any], prefix: str = "", place: object = None
+    ) -> M:
         """`place` is where the mapping as a whole stands."""
         options, values, before = options_of(model), {}, len(self.faults)
         for key, value in written.items():

@@ -36,7 +36,7 @@ class Section:
         subject = f"{key}={self.values[key][:60]}" if key in self.values else f"[{self.name}]"
         return YoloError(f"{self.where(key)}: {subject}: {message}")
 
-    def with_values(self, values: Mapping[str, object]) -> "Section":
+    def with_values(self, values: Mapping[str, object]) -> Section:
         """A value of None removes its key."""
         merged = {**self.values, **values}
         return replace(self, values={key: str(value) for key, value in merged.items() if value is not None})

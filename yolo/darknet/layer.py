@@ -27,7 +27,7 @@ class Place:
 
     section: Section
     image: Shape
-    earlier: Sequence["Layer"]
+    earlier: Sequence[Layer]
 
     @property
     def previous(self) -> int:

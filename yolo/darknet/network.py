@@ -140,12 +140,12 @@ class Network:
                 sections[head.index] = head.section.with_values({"mask": ",".join(map(str, head.mask))})
         return format_cfg([net, *sections])
 
-    def edited(self, edits: Mapping[int, Mapping[str, object]]) -> "Network":
+    def edited(self, edits: Mapping[int, Mapping[str, object]]) -> Network:
         """The network with new values for keys, by layer number."""
         sections = [layer.section.with_values(edits.get(layer.index, {})) for layer in self.layers]
         return _checked(build(self.net, sections))
 
-    def with_size(self, size_wh: tuple[int, int]) -> "Network":
+    def with_size(self, size_wh: tuple[int, int]) -> Network:
         width, height = size_wh
         net = self.net.with_values({"width": width, "height": height})
         sections = [layer.section for layer in self.layers]
@@ -159,12 +159,12 @@ class Network:
         except YoloError as error:
             raise YoloError(f"an input of {width}x{height} does not fit {error}") from None
 
-    def with_letterbox(self, letterbox: bool) -> "Network":
+    def with_letterbox(self, letterbox: bool) -> Network:
         if letterbox == self.letterbox:
             return self
         return replace(self, net=self.net.with_values({"letter_box": 1 if letterbox else None}), letterbox=letterbox)
 
-    def with_classes(self, classes: int) -> "Network":
+    def with_classes(self, classes: int) -> Network:
         stale = {} if classes == self.classes else {"counters_per_class": None}
         edits: dict[int, Mapping[str, object]] = {head.index: {"classes": classes, **stale} for head in self.heads}
         edits |= {self.predictor(head).index: {_width_key(head): head.channels_for(classes)} for head in self.heads}

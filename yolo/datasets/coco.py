@@ -173,7 +173,7 @@ def _annotation(image: _Image, written: Sequence[_Object], names: Mapping[Any, s
     for item in written:
         try:
             x, y, width, height = map(float, item.bbox if isinstance(item.bbox, list) else [])
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             x = y = width = height = math.nan
         name = names.get(_plain(item.category_id))
         if name is None:

@@ -184,7 +184,7 @@ def _read_labels(path: Location, number: int, example: Example, listed: _Names) 
         raise YoloError(
             f"{path}: the record {filename} has no class text. Put its label map (.pbtxt) beside it."
         ) from None
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         raise YoloError(
             f"{path}: record {number + 1} does not hold one class and one box for each object. Mend it."
         ) from None

@@ -79,7 +79,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
 def _orientation(image: Image.Image) -> int:
     try:
         tag = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError):  # A damaged EXIF block does not spoil the pixels.
+    except SyntaxError, ValueError:  # A damaged EXIF block does not spoil the pixels.
         return 1
     return int(tag) if tag in _UPRIGHT else 1
 

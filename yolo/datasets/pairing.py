@@ -11,7 +11,7 @@ from yolo.datasets.problems import Problem, UnusableError
 
 
 def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return len(list(takewhile(bool, map(operator.eq, first, second))))
+    return len(list(takewhile(bool, map(operator.eq, first, second, strict=False))))
 
 
 def closeness(label: Path, image: Path) -> tuple[int, int, bool]:

@@ -96,7 +96,7 @@ class Split:
     def images(self) -> int:
         return sum(shard.images for shard in self.shards)
 
-    def shares_shards_with(self, other: "Split") -> bool:
+    def shares_shards_with(self, other: Split) -> bool:
         return not {shard.file for shard in self.shards}.isdisjoint(shard.file for shard in other.shards)
 
     def check(self) -> None:

@@ -83,7 +83,9 @@ def _check_objects(
     objects = annotation.objects
     if annotation.units == "fractions":
         scales = (width, height) * 2
-        objects = [item._replace(corners=tuple(map(operator.mul, item.corners, scales))) for item in objects]
+        objects = [
+            item._replace(corners=tuple(map(operator.mul, item.corners, scales, strict=True))) for item in objects
+        ]
     elif objects and all(0 <= value <= 1 for item in objects for value in item.corners):
         raise UnusableError(
             "normalised_boxes", "its coordinates all lie in 0..1, so they look normalised. Skipped; write pixels."

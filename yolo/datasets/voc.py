@@ -118,7 +118,7 @@ def _read_object(element: Any, faults: list[tuple[str, str]]) -> list[Object | N
     for box in reversed(boxes):
         try:
             corners = float(box["xmin"]), float(box["ymin"]), float(box["xmax"]), float(box["ymax"])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             corners = (math.nan,) * 4
         if all(map(math.isfinite, corners)):
             objects.append(

@@ -43,7 +43,7 @@ def _blame(model: DarknetModel, subject: str, error: Exception) -> str:
 def naming_layers(model: DarknetModel, subject: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, MemoryError, YoloError):
+    except OSError, MemoryError, YoloError:
         raise
     except Exception as error:  # The converters' errors have no narrower base.
         raise YoloError(f"{_blame(model, subject, error)} Nothing was exported. Use other --formats.") from None

@@ -196,7 +196,7 @@ class LayerWriter:
         self.select(node.inputs[:1])
         self.add("upsample", stride=2)
 
-    _OPS: ClassVar[dict[str, Callable[["LayerWriter", Node], None]]] = {
+    _OPS: ClassVar[dict[str, Callable[[LayerWriter, Node], None]]] = {
         "Conv": _convolution,
         "Concat": _concat,
         "Add": _add,

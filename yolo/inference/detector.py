@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -23,7 +22,6 @@ from yolo.runs.export_info import ModelInfo
 from yolo.threads import map_ahead
 
 ImageArg = PathArg | Image.Image | np.ndarray
-Tag = TypeVar("Tag")
 
 
 class Detector:
@@ -71,7 +69,7 @@ class Detector:
     def prepare(self, image: ImageArg) -> Prepared:
         return prepare(_to_array(image), self.info)
 
-    def detect_prepared(
+    def detect_prepared[Tag](
         self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float
     ) -> Iterator[tuple[Tag, Detections]]:
         """Like `detect`, for streams of any length. A picture's tag comes back with its result."""
@@ -83,7 +81,7 @@ class Detector:
         every = chain(first, batches)
         return chain.from_iterable(map_ahead(run, every, 2 * workers, workers) if in_stream else map(run, every))
 
-    def _detect_batch(
+    def _detect_batch[Tag](
         self, in_stream: bool, score_threshold: float, iou_threshold: float, batch: list[tuple[Tag, Prepared]]
     ) -> list[tuple[Tag, Detections]]:
         outputs, results = self.engine(np.stack([picture.pixels for _, picture in batch]), in_stream), []

@@ -90,7 +90,7 @@ def _was_drawn(path: Path) -> bool:
     try:
         with Image.open(path) as image:
             return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         return False
 
 

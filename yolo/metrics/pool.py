@@ -26,7 +26,7 @@ class Pool(NamedTuple):
     near_overlaps: np.ndarray
 
     @classmethod
-    def of(cls, pictures: "Sequence[Picture] | Pool") -> "Pool":
+    def of(cls, pictures: Sequence[Picture] | Pool) -> Pool:
         if isinstance(pictures, Pool):
             return pictures
 

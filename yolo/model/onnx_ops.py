@@ -22,22 +22,22 @@ CHANNELS_FIRST = (0, 3, 1, 2)
 
 @dataclass(frozen=True)
 class Value:
-    ops: "OnnxOps"
+    ops: OnnxOps
     name: str
     shape: tuple[int, ...]  # As the forward pass sees it, with -1 first.
     order: tuple[int, ...]  # Which of those axes each stored axis is.
     dtype: Any
 
-    def __add__(self, other: "Value | float") -> "Value":
+    def __add__(self, other: Value | float) -> Value:
         return self.ops.combine("Add", self, other)
 
-    def __sub__(self, other: "Value | float") -> "Value":
+    def __sub__(self, other: Value | float) -> Value:
         return self.ops.combine("Sub", self, other)
 
-    def __mul__(self, other: "Value | float") -> "Value":
+    def __mul__(self, other: Value | float) -> Value:
         return self.ops.combine("Mul", self, other)
 
-    def __truediv__(self, other: "Value | float") -> "Value":
+    def __truediv__(self, other: Value | float) -> Value:
         return self.ops.combine("Div", self, other)
 
 

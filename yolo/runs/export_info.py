@@ -94,5 +94,5 @@ def read_embedded_info(path: Location) -> ModelInfo:
             properties = onnx.ModelProto.FromString(path.read_bytes()).metadata_props
             text = {entry.key: entry.value for entry in properties}[EMBEDDED_KEY]
         return ModelInfo.model_validate_json(text)
-    except (FileNotFoundError, KeyError, DecodeError, zipfile.BadZipFile, ValidationError):
+    except FileNotFoundError, KeyError, DecodeError, zipfile.BadZipFile, ValidationError:
         raise YoloError(f"{path}: this is damaged, or was not made by yolotf. {advice}.") from None

@@ -77,5 +77,5 @@ def read_checkpoint(prefix: Location, names: Iterable[str] | None = None) -> dic
             return {name: np.asarray(reader.get_tensor(name)) for name in names or reader.get_variable_to_shape_map()}
         except (tf.errors.UnavailableError, tf.errors.PermissionDeniedError) as error:
             raise OSError(errno.EIO, error.message, str(prefix)) from None
-        except (tf.errors.OpError, IndexError, ValueError):
+        except tf.errors.OpError, IndexError, ValueError:
             raise DamagedCheckpointError(f"{prefix}: this checkpoint is damaged. Choose another step.") from None

@@ -102,7 +102,7 @@ def naming_bad_records(plan: Plan) -> Iterator[None]:
     """TensorFlow does not say which shard or picture it failed on, so our own reader looks for it."""
     try:
         yield
-    except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
+    except tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError:
         plan.train.check()
         raise
 

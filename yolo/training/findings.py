@@ -56,7 +56,7 @@ class Findings(BaseModel):
 def read_findings(path: Location) -> Findings | None:
     try:
         return Findings.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return None
 
 

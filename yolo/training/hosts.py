@@ -5,7 +5,6 @@ import pickle
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +13,6 @@ from yolo.errors import YoloError
 from yolo.training.cluster import Cluster
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _GROUP_KEY = 1 << 20  # Clear of those that tf.distribute hands out.
 
@@ -47,7 +45,7 @@ def naming_lost_hosts(cluster: Cluster) -> Iterator[None]:
         ) from None
 
 
-def gather(cluster: Cluster, value: T) -> list[T]:
+def gather[T](cluster: Cluster, value: T) -> list[T]:
     """Every host's value, by rank."""
     if cluster.size == 1:
         return [value]

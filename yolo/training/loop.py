@@ -63,7 +63,7 @@ class Loop:
             with naming_bad_records(self.plan):
                 self._prepare(started)
                 self._train(should_stop)
-        except (tf.errors.ResourceExhaustedError, MemoryError):
+        except tf.errors.ResourceExhaustedError, MemoryError:
             raise guards.out_of_memory(self.plan, self._run) from None
         except OSError as error:
             steps = self._run.checkpoint_steps()

@@ -79,7 +79,7 @@ class Plan:
         validate_every = self.settings.validate_every_steps or unit * max(1, round(gap / unit))
         return validate_every, self.settings.save_every_steps or validate_every
 
-    def with_steps(self, steps: int) -> "Plan":
+    def with_steps(self, steps: int) -> Plan:
         request = self.request.model_copy(update={"steps": steps, "time": None})
         plan = replace(
             self, request=request, recipe=_recipe(request, self.network, self.start, self.survey, self.train)

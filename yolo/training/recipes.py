@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from yolo.components import Loss, Optimizer
 from yolo.config.registry import Spec, call
@@ -22,7 +22,6 @@ from yolo.training.start import TRAINED_YOLOX, Origin
 from yolo.training.survey import Survey
 
 logger = logging.getLogger(__name__)
-S = TypeVar("S", bound=Settings)
 
 MAX_AVERAGE_DECAY = 0.9999
 PLAIN_FAN_IN = 32  # A layer with no batch norm and more inputs than this gets a lower rate.
@@ -54,7 +53,7 @@ class Recipe:
     stops: Sequence[tuple[int, float]] = ()  # How many leading layers are frozen, and before which step.
 
 
-def _filled(settings: S, values: dict[str, Any]) -> S:
+def _filled[S: Settings](settings: S, values: dict[str, Any]) -> S:
     """The settings, with these values wherever the user gave none."""
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     return settings.model_copy(update={name: value for name, value in values.items() if name not in given})

@@ -114,7 +114,7 @@ def _stop_signals() -> Iterator[Callable[[], bool]]:
             signal.signal(number, handler)
 
 
-def _score_old_model(plan: Plan, devices: "Devices") -> Scores | None:
+def _score_old_model(plan: Plan, devices: Devices) -> Scores | None:
     """The model that the run upgrades, at its own size and anchors, on the run's validation pictures."""
     source, names = plan.start.source, plan.start.old_classes
     if not (source and names and plan.val) or set(names).isdisjoint(plan.start.classes):
