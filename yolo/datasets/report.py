@@ -67,7 +67,7 @@ def _size_chart(extents: np.ndarray) -> Any:
     edges = [0, 1, 2, 4, 8, 16, 32, 64, 100]
     counts, _ = np.histogram(100 * extents, edges)
     rows = [
-        [f"{low} to {high}%", int(count), pages.bar(count / max(counts.max(), 1))]
+        [f"{low} to {high}%", int(count), pages.bar(count / counts.max(initial=1))]
         for low, high, count in zip(edges, edges[1:], counts, strict=False)
     ]
     return E.figure(E.figcaption("Mean side, against the picture's"), pages.table(["side", "boxes", ""], rows))
