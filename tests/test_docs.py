@@ -47,7 +47,10 @@ def test_python_examples_run(project, name):
     if name.startswith(RUNTIMES.stem):
         # Each runtime decodes and resizes in its own way, so a score near the examples' 0.25 may fall on either side.
         detector = yolo.load(project / "runs/mine/export")
-        clear, possible = (set(detector.detect(project / "photo.jpg", score)[0].names) for score in (0.3, 0.2))
+        (found,) = detector.detect(project / "photo.jpg", 0.2)
+        # Some examples print only each box's best class.
+        _, best = np.unique(found.boxes, axis=0, return_index=True)
+        clear, possible = {found.names[row] for row in best if found.scores[row] > 0.3}, set(found.names)
         assert clear and clear <= {line.split()[0] for line in result.stdout.splitlines()} <= possible
         assert not re.search(r"(import|from) yolo", EXAMPLES[name])
 

@@ -257,4 +257,4 @@ def test_an_annotation_may_name_what_only_a_type_checker_imports(tmp_path):
     source = "from yolo.config import register\n@register('schedule')\ndef flat(step: Absent, level: float = 1.0): ..."
     (tmp_path / "deferred.py").write_text(source)
     flags = ["--data=d", "--run_dir=r", f"--plugins={tmp_path / 'deferred.py'}", "--schedule=flat"]
-    assert "--schedule.level=0.5" in format_flagfile(parse_flags(TrainSettings, [*flags, "--schedule.level=0.5"]))
+    assert "--schedule.0.level=0.5" in format_flagfile(parse_flags(TrainSettings, [*flags, "--schedule.level=0.5"]))

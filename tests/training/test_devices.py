@@ -93,6 +93,7 @@ def test_a_device_with_its_own_batch_norm_is_like_a_subdivision(shapes_records, 
 @pytest.mark.slow
 def test_synchronised_parts_train_in_float16_on_two_devices(tiny_flags, tmp_path):
     flags = ["--steps=60", "--batch_size=8", "--subdivisions=4", "--sync_batch_norm", "--precision=float16"]
+    flags.append("--loss=ModernLoss")  # From scratch, the task-aligned loss first rises.
     run_command("train", *tiny_flags, *flags, "--cpu_devices=2", f"--run_dir={tmp_path}")
     first, last = RunFolder(tmp_path).metrics()
     assert last["loss"] < first["loss"]
