@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.helpers import make_records, read_json, run_command, train_here
 from tests.training.test_step import take_steps
-from yolo.config.settings import TrainSettings
+from yolo.config.settings import FreezeSettings, TrainSettings
+from yolo.darknet.layers import Convolution
 from yolo.darknet.network import read_network
+from yolo.export.exporter import export_model
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
 from yolo.training.plan import plan_run
@@ -66,3 +69,16 @@ def test_the_real_start_learns_photos_and_its_onnx_file_scores_what_the_run_repo
     reported = max(row["ap"] for row in run.metrics())
     assert reported > 0.5
     assert read_json(scores)["coco"]["ap"] == pytest.approx(reported, abs=0.002)
+
+
+def test_int8_leaves_the_stem_and_no_other_layer_in_float32(small_yolox, shapes_records, tmp_path):
+    run = train_here(f"--data={shapes_records}", f"--run_dir={tmp_path}", *SHORT)
+    export_model(FreezeSettings(model=tmp_path, precision="int8", nms=False, max_ap50_drop=1))
+    model = schema.ModelT.InitFromPackedBuf((tmp_path / "export/model_int8.tflite").read_bytes())
+    (graph,), codes = model.subgraphs, [code.builtinCode for code in model.operatorCodes]
+    kinds = schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.DEPTHWISE_CONV_2D
+    types = [graph.tensors[op.inputs[0]].type for op in graph.operators if codes[op.opcodeIndex] in kinds]
+    network = read_network(run.cfg)
+    in_stem = sum(isinstance(layer, Convolution) for layer in network.layers[: network.stem_layers])
+    assert 0 < in_stem < len(types) / 4
+    assert types == [schema.TensorType.FLOAT32] * in_stem + [schema.TensorType.INT8] * (len(types) - in_stem)

@@ -119,6 +119,11 @@ class Network:
         return sum(layer.flops for layer in self.layers)
 
     @property
+    def stem_layers(self) -> int:
+        """How many come before the first at stride 8."""
+        return next((layer.index for layer in self.layers if 8 * layer.shape.width <= self.image.width + 7), 0)
+
+    @property
     def has_fixed_size(self) -> bool:
         """Whether its weights fit only one size of input."""
         return any(isinstance(layer, Connected | Local) for layer in self.layers)

@@ -6,7 +6,7 @@ reduced in precision, and boxes and scores never share an 8-bit scale.
 
 import io
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 
+from yolo.darknet.centres import is_anchor_free
 from yolo.darknet.heads import AnchorHead
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Convolution
@@ -108,6 +110,9 @@ def _convert_body(job: Job) -> bytes:
     converter = _converter(
         partial(_body, network, job.folded), [tf.TensorSpec([settings.batch_size, *network.image], name="input")]
     )
+    # In YOLOX's stem a few channels span a hundred times what the others do, so no one 8-bit scale serves them all.
+    has_float_stem = settings.precision == "int8" and is_anchor_free(network)
+    float_tensors = _tensor_names(_convert(converter), network.layers[: network.stem_layers]) if has_float_stem else []
     if settings.precision != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if settings.precision == "float16":
@@ -116,7 +121,13 @@ def _convert_body(job: Job) -> bytes:
         shape = (settings.batch_size or 1, *network.image)
         starts = range(0, len(pictures), shape[0])
         converter.representative_dataset = lambda: ([fractions(np.resize(pictures[n:], shape))] for n in starts)
-    return _convert(converter)
+    return _convert(converter, float_tensors)
+
+
+def _tensor_names(model: bytes, layers: Sequence[Layer]) -> list[str]:
+    scopes = tuple(f"{layer.name}/" for layer in layers)
+    names = (tensor.name.decode() for tensor in schema.ModelT.InitFromPackedBuf(model).subgraphs[0].tensors)
+    return [name for name in names if name.startswith(scopes)]
 
 
 def _body(network: Network, folded: Parameters, images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -157,6 +168,13 @@ def _converter(function: Callable[..., dict[str, tf.Tensor]], specs: list[tf.Ten
     return tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module())
 
 
-def _convert(converter: Any) -> bytes:
+def _convert(converter: Any, float_tensors: Sequence[str] = ()) -> bytes:
     with native_logs_hidden():
-        return converter.convert()
+        if not float_tensors:
+            return converter.convert()
+        # Only the debugger can leave chosen ops out of the quantisation.
+        options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=list(float_tensors))
+        debugger = tf.lite.experimental.QuantizationDebugger(
+            converter=converter, debug_dataset=converter.representative_dataset, debug_options=options
+        )
+        return debugger.get_nondebug_quantized_model()

@@ -95,11 +95,6 @@ def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) ->
         )
 
 
-def choose_frozen_layers(network: Network) -> int:
-    """Those before the first at stride 8. They have few weights, and their large maps are slow to train."""
-    return next(layer.index for layer in network.layers if 8 * layer.shape.width <= network.image.width + 7)
-
-
 def choose_batch_size(images: int) -> int:
     """Small sets need many steps more than they need smooth ones."""
     return 8 if images < FEW_IMAGES else 16 if images < 10_000 else 32

@@ -88,7 +88,7 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
     chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment, "loss": loss}
     if origin in TRAINED_YOLOX:
         frozen = {
-            "freeze_layers": choices.choose_frozen_layers(network),
+            "freeze_layers": network.stem_layers,  # They have few weights, and their large maps are slow to train.
             "freeze_batch_norm": not settings.sync_batch_norm,
         }
         settings = _filled(settings, frozen)
