@@ -133,12 +133,11 @@ def gain_row(name: str, ours: float, theirs: float, peer: str, least_gain: float
     return row | {"gain": round(ours - theirs, 4)}
 
 
-def plotted_points(rows: Sequence[Row]) -> Mapping[str, list[list[Run]]]:
-    """For each set, our runs and the peer's, by pairs."""
-    points: dict[str, list[list[Run]]] = {}
+def plotted_panels(rows: Sequence[Row]) -> Mapping[str, list[Row]]:
+    """For each goal that is against Ultralytics, each set's two scores and our seconds."""
+    panels: dict[str, list[Row]] = {}
     for row in rows:
         if "set" in row and row["peer"].startswith("Ultralytics"):
-            points.setdefault(row["set"], []).append(
-                [{key: run[key] for key in ("seconds", "ap")} for run in row["runs"]]
-            )
-    return points
+            bars = {key: row[key] for key in ("set", "ours", "theirs")} | {"seconds": row["runs"][0]["seconds"]}
+            panels.setdefault(row["name"].removesuffix(f", {row['set']}"), []).append(bars)
+    return panels

@@ -1,30 +1,23 @@
-"""The plot of mAP50-95 against time. This runs in the peers' environment, which has Matplotlib."""
+"""The plot of each set's mAP50-95, ours beside the peer's. This runs in the peers' environment, which has Matplotlib."""
 
-import math
+from benchmarks.measure import Row, Run, serve
 
-from benchmarks.measure import Run, serve
-
-SIDES = {"yolotf, from YOLOX-Nano": "#0b6fb8", "Ultralytics, from COCO weights": "#d9772b"}
-COLUMNS = 3
+SIDES = {"ours": ("yolotf", "#0b6fb8", -0.2), "theirs": ("Ultralytics, from COCO weights", "#d9772b", 0.2)}
 
 
-def measure(points: dict[str, list[list[Run]]], output: str) -> Run:
-    """Takes, for each set, pairs of our run and the peer's. Each point is a whole run, with its own schedule."""
+def measure(panels: dict[str, list[Row]], output: str) -> Run:
+    """Takes what `accuracy.plotted_panels` gives."""
     from matplotlib.figure import Figure
 
-    rows = math.ceil(len(points) / COLUMNS)
-    figure = Figure((8, 0.7 + 1.9 * rows), layout="constrained")
-    for place, (name, pairs) in enumerate(points.items(), 1):
-        axes = figure.add_subplot(rows, COLUMNS, place)
-        for (label, colour), runs in zip(SIDES.items(), zip(*pairs, strict=True), strict=True):
-            seconds, scores = zip(*sorted((run["seconds"], run["ap"]) for run in runs), strict=True)
-            axes.plot(seconds, scores, "o-", color=colour, label=label if place == 1 else None)
-        middle = sum(axes.get_ylim()) / 2
-        axes.set(title=name, xlim=(0, None), ylim=(middle - 0.125, middle + 0.125))
-        axes.grid(alpha=0.2)
-    figure.supxlabel("Seconds of the whole process", fontsize=10)
-    figure.supylabel("mAP50-95", fontsize=10)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure = Figure((8, 3 * len(panels)), layout="constrained")
+    for axes, (title, rows) in zip(figure.subplots(len(panels), squeeze=False).flat, panels.items(), strict=True):
+        for side, (label, colour, offset) in SIDES.items():
+            places, scores = [place + offset for place in range(len(rows))], [row[side] for row in rows]
+            axes.bar_label(axes.bar(places, scores, 0.38, color=colour, label=label), fmt="%.2f", fontsize=9)
+        axes.set_xticks(range(len(rows)), [f"{row['set']}\n{row['seconds']:.0f} s each" for row in rows])
+        axes.set(title=title, ylim=(0, 1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(loc="upper left", frameon=False)
     figure.savefig(output, dpi=110)
     return {}
 

@@ -96,8 +96,8 @@ def _rows(settings: BenchmarkSettings, scratch: Path) -> Iterator[Row]:
         for row in chain.from_iterable(map(comparison.rows, settings.goals)):
             rows.append(row)
             yield row
-        if settings.output and (points := accuracy.plotted_points(rows)):
-            run_worker(peer(), "plot", scratch, points=points, output=settings.output.absolute().with_suffix(".png"))
+        if settings.output and (panels := accuracy.plotted_panels(rows)):
+            run_worker(peer(), "plot", scratch, panels=panels, output=settings.output.absolute().with_suffix(".png"))
     if "convert" in only:
         yield from convert.rows(settings.data_dir, scratch, settings.images, repeats)
     if "detect" in only:
