@@ -1,4 +1,4 @@
-"""The plot of each set's mAP50-95, ours beside the peer's. This runs in the peers' environment, which has Matplotlib."""
+"""Each set's mAP50-95, ours beside the peer's. This runs in the peers' environment, which has Matplotlib."""
 
 from benchmarks.measure import Row, Run, serve
 
