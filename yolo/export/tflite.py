@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
 
 from yolo.darknet.centres import is_anchor_free
 from yolo.darknet.heads import AnchorHead
@@ -126,7 +126,8 @@ def _convert_body(job: Job) -> bytes:
 
 def _tensor_names(model: bytes, layers: Sequence[Layer]) -> list[str]:
     scopes = tuple(f"{layer.name}/" for layer in layers)
-    names = (tensor.name.decode() for tensor in schema.ModelT.InitFromPackedBuf(model).subgraphs[0].tensors)
+    (graph,) = flatbuffer_utils.read_model_from_bytearray(bytearray(model)).subgraphs
+    names = (tensor.name.decode() for tensor in graph.tensors)
     return [name for name in names if name.startswith(scopes)]
 
 
