@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import report_row
-from yolo.inference.evaluation import score_pictures
-from yolo.metrics.boxes import Picture
+from yolo.inference.evaluation import score_images
+from yolo.metrics.boxes import ImageBoxes
 
 MUST_REACH = 5.0
-PICTURES, DETECTIONS, CLASSES = 5000, 100, 80
+IMAGES, DETECTIONS, CLASSES = 5000, 100, 80
 
 
-def _draw_picture(random: np.random.Generator) -> Picture:
+def _draw_image(random: np.random.Generator) -> ImageBoxes:
     """Much as in COCO: about seven objects of a few classes, several near misses for each, and stray boxes."""
 
     def boxes(count: int) -> np.ndarray:
@@ -31,16 +31,16 @@ def _draw_picture(random: np.random.Generator) -> Picture:
     found = np.vstack([truths[aims] + errors, boxes(DETECTIONS - near)])
     labels = np.concatenate([true_labels[aims], random.integers(CLASSES // 4, size=DETECTIONS - near)])
     scores = np.sort(random.random(DETECTIONS))[::-1]
-    return Picture(truths, true_labels, np.zeros(len(truths), bool), found, scores, labels)
+    return ImageBoxes(truths, true_labels, np.zeros(len(truths), bool), found, scores, labels)
 
 
-def _ours(pictures: Sequence[Picture]) -> dict[str, Any]:
+def _ours(images: Sequence[ImageBoxes]) -> dict[str, Any]:
     started = time.perf_counter()
-    ap = score_pictures(pictures, list(map(str, range(CLASSES))))["coco"]["ap"]
-    return {"value": len(pictures) / (time.perf_counter() - started), "ap": ap}
+    ap = score_images(images, list(map(str, range(CLASSES))))["coco"]["ap"]
+    return {"value": len(images) / (time.perf_counter() - started), "ap": ap}
 
 
-def _theirs(pictures: Sequence[Picture]) -> dict[str, Any]:
+def _theirs(images: Sequence[ImageBoxes]) -> dict[str, Any]:
     """Building its index is not timed."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
@@ -50,29 +50,29 @@ def _theirs(pictures: Sequence[Picture]) -> dict[str, Any]:
             place = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
             yield {"image_id": number, "category_id": label, "iscrowd": 0} | place
 
-    truths = [entry for n, each in enumerate(pictures) for entry in entries(n, each.true_boxes, each.true_labels)]
+    truths = [entry for n, each in enumerate(images) for entry in entries(n, each.true_boxes, each.true_labels)]
     found = [
         entry | {"score": score}
-        for n, each in enumerate(pictures)
+        for n, each in enumerate(images)
         for entry, score in zip(entries(n, each.boxes, each.labels), each.scores.tolist(), strict=True)
     ]
     with contextlib.redirect_stdout(io.StringIO()):
         reference = COCO()
-        images, categories = ([{"id": number} for number in range(count)] for count in (len(pictures), CLASSES))
+        listed, categories = ([{"id": number} for number in range(count)] for count in (len(images), CLASSES))
         annotations = [entry | {"id": number} for number, entry in enumerate(truths, 1)]
-        reference.dataset = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
+        reference.dataset = {"info": {}, "images": listed, "categories": categories, "annotations": annotations}
         reference.createIndex()
         evaluator = COCOeval(reference, reference.loadRes(found), "bbox")
         started = time.perf_counter()
         evaluator.evaluate()
         evaluator.accumulate()
         evaluator.summarize()
-    rate = len(pictures) / (time.perf_counter() - started)
+    rate = len(images) / (time.perf_counter() - started)
     return {"value": rate, "ap": float(evaluator.stats[0]), "name": f"pycocotools {version('pycocotools')}"}
 
 
 def rows(repeats: int) -> Iterator[dict[str, Any]]:
     random = np.random.default_rng(0)
-    pictures = [_draw_picture(random) for _ in range(PICTURES)]
-    runs = [(_ours(pictures), _theirs(pictures)) for _ in range(repeats)]
+    images = [_draw_image(random) for _ in range(IMAGES)]
+    runs = [(_ours(images), _theirs(images)) for _ in range(repeats)]
     yield report_row("metrics", MUST_REACH, runs) | {"coco_ap": [side["ap"] for side in runs[0]]}

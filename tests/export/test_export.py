@@ -20,7 +20,7 @@ from yolo.export import job, onnx_files, samples
 from yolo.export.exporter import export_model
 from yolo.inference.evaluation import evaluate_model
 from yolo.inference.suppression import suppress
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.model.activations import ACTIVATIONS
 
@@ -100,7 +100,7 @@ def opencv_ap50(folder, records, split_name):
         xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * size
         kept = np.array(cv2.dnn.NMSBoxesBatched(xywh.tolist(), scores.tolist(), labels.tolist(), 0, 0.45), int)
         found = boxes[kept].clip(0, 1) * size, scores[kept], label_map[labels[kept]]
-        scored.append(Picture(record.boxes * size, record.labels, record.difficult, *found))
+        scored.append(ImageBoxes(record.boxes * size, record.labels, record.difficult, *found))
     return mean_score([score.ap50 for score in voc_scores(scored, len(split.classes))])
 
 

@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from tests.helpers import make_records
 from yolo.datasets.records import open_records
-from yolo.metrics.boxes import Picture, areas
+from yolo.metrics.boxes import ImageBoxes, areas
 from yolo.metrics.coco import coco_scores
 from yolo.metrics.confusion import above, outcomes
 from yolo.metrics.voc import rank_detections, voc_scores
@@ -19,7 +19,7 @@ def picture(true_columns, columns, difficult=()):
 
     truths, found = len(true_columns), len(columns)
     flags = np.isin(np.arange(truths), difficult)
-    return Picture(
+    return ImageBoxes(
         boxes(true_columns),
         np.zeros(truths, int),
         flags,
@@ -52,7 +52,7 @@ def test_pictures_with_no_truths_or_no_detections_count():
 
 
 def random_pictures(seed):
-    random, pictures = np.random.default_rng(seed), []
+    random, images = np.random.default_rng(seed), []
     for _ in range(25):
         count, found = random.integers(0, 9), random.choice([0, 5, 30, 400])
         corners = random.integers(0, 100, (count + 1, 2))
@@ -63,8 +63,8 @@ def random_pictures(seed):
         found = boxes, scores, labels[sources]
         flags = np.zeros(count, bool), random.random(count) < 0.15
         masks = areas(truths[:count]) * random.choice([0.5, 1], count)
-        pictures.append(Picture(truths[:count], labels[:count], flags[0], *found, flags[1], masks))
-    return pictures
+        images.append(ImageBoxes(truths[:count], labels[:count], flags[0], *found, flags[1], masks))
+    return images
 
 
 def assert_equals_pycocotools(pictures, classes):
@@ -98,15 +98,15 @@ def test_coco_equals_pycocotools(seed):
 
 
 def test_coco_equals_pycocotools_on_real_detections(shared, tmp_path):
-    folder, pictures = shared / "datasets/VOC2012-sample", []
+    folder, images = shared / "datasets/VOC2012-sample", []
     split = open_records(make_records(folder, tmp_path, labels=folder / "labels.txt", val_share=0)).split("train")
     for record in split:
         file = (folder / "detections" / record.filename).with_suffix(".txt")
         rows = np.array(file.read_text().split() if file.exists() else [], float).reshape(-1, 6)
         rows = rows[np.argsort(-rows[:, 1], kind="stable")]
         truths = record.boxes.astype(float) * (record.size_wh * 2), record.labels, np.zeros_like(record.difficult)
-        pictures.append(Picture(*truths, rows[:, 2:], rows[:, 1], rows[:, 0].astype(int)))
-    assert assert_equals_pycocotools(pictures, len(split.classes))["ap50"] > 0.5
+        images.append(ImageBoxes(*truths, rows[:, 2:], rows[:, 1], rows[:, 0].astype(int)))
+    assert assert_equals_pycocotools(images, len(split.classes))["ap50"] > 0.5
 
 
 def test_the_best_f1_by_hand():

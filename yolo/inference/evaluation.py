@@ -17,7 +17,7 @@ from yolo.files import write_json
 from yolo.inference.detector import Detector
 from yolo.inference.loading import open_detector
 from yolo.inference.resizing import Prepared
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.coco import coco_scores
 from yolo.metrics.pool import Pool
 from yolo.metrics.voc import mean_score, rank_detections
@@ -47,17 +47,17 @@ def detect_split(
     label_map: np.ndarray,
     score_threshold: float = SCORING_THRESHOLD,
     iou_threshold: float = IOU_THRESHOLD,
-) -> list[Picture]:
+) -> list[ImageBoxes]:
     """Truths beside detections. `label_map` gives the records' label for each of the model's, or -1."""
-    pictures = []
+    images = []
     for record, found in detector.detect_prepared(prepared, score_threshold, iou_threshold):
         labels = label_map[found.labels]
         known = labels >= 0
         truths = record.boxes * np.array(record.size_wh * 2, np.float32), record.labels, record.difficult
-        pictures.append(
-            Picture(*truths, found.boxes[known], found.scores[known], labels[known], record.is_crowd, record.areas)
+        images.append(
+            ImageBoxes(*truths, found.boxes[known], found.scores[known], labels[known], record.is_crowd, record.areas)
         )
-    return pictures
+    return images
 
 
 def format_score(score: float | None) -> str:
@@ -74,9 +74,9 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
         settings.output.parent.mkdir(parents=True, exist_ok=True)
     with open_detector(model, settings) as detector:
         prepared = progress(prepare_split(detector, split), split.images, "evaluating")
-        pictures = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
+        images = detect_split(detector, prepared, label_map, settings.score_threshold, settings.iou_threshold)
 
-    report = score_pictures(pictures, split.classes) | {
+    report = score_images(images, split.classes) | {
         "split": split.name,
         "images": split.images,
         "score_threshold": settings.score_threshold,
@@ -91,8 +91,8 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     return report
 
 
-def score_pictures(pictures: Sequence[Picture], classes: Sequence[str]) -> dict[str, Any]:
-    pool = Pool.of(pictures)
+def score_images(images: Sequence[ImageBoxes], classes: Sequence[str]) -> dict[str, Any]:
+    pool = Pool.of(images)
     ranking, (coco, coco_per_class) = rank_detections(pool, len(classes)), coco_scores(pool, len(classes))
     scores = ranking.class_scores()
 

@@ -1,11 +1,11 @@
-"""What the metrics compare: each picture's truths and detections, as x1, y1, x2, y2 edges in its own pixels."""
+"""What the metrics compare: each image's truths and detections, as x1, y1, x2, y2 edges in its own pixels."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 
-class Picture(NamedTuple):
+class ImageBoxes(NamedTuple):
     true_boxes: np.ndarray  # [G, 4]
     true_labels: np.ndarray  # [G]
     difficult: np.ndarray  # bool [G]

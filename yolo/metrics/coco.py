@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo.metrics.boxes import Picture, precision_envelope
+from yolo.metrics.boxes import ImageBoxes, precision_envelope
 from yolo.metrics.pool import Pool
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
-_LIMITS = (1, 10, 100)  # Detections per picture and class.
+_LIMITS = (1, 10, 100)  # Detections per image and class.
 
 Figures = dict[str, float]  # In pycocotools' order. One that has no truths to go by is -1.
 
@@ -23,7 +23,7 @@ def _outside_ranges(sizes: np.ndarray) -> np.ndarray:
 def _match(pool: Pool, ignored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which detections are hits, and which count at all: both bool [D, ranges, thresholds].
 
-    Detections of one rank never compete, so all pictures and classes take their turn together.
+    Detections of one rank never compete, so all images and classes take their turn together.
     """
     is_hit = np.zeros((len(pool.ranks), len(_AREA_RANGES), len(_THRESHOLDS)), bool)
     counts = ~_outside_ranges(pool.areas)[:, :, None] | is_hit
@@ -44,9 +44,9 @@ def _match(pool: Pool, ignored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return is_hit, counts
 
 
-def coco_scores(pictures: Sequence[Picture] | Pool, classes: int) -> tuple[Figures, list[Figures]]:
+def coco_scores(images: Sequence[ImageBoxes] | Pool, classes: int) -> tuple[Figures, list[Figures]]:
     """The figures of all classes together, and of each."""
-    pool = Pool.of(pictures)
+    pool = Pool.of(images)
     ranks, ignored = pool.ranks, _outside_ranges(pool.true_areas) | pool.ignored[:, None]
     is_hit, counts = _match(pool, ignored)
     order = pool.best_first[ranks[pool.best_first] < _LIMITS[-1]]

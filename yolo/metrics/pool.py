@@ -1,11 +1,11 @@
-"""All pictures' truths and detections in one table each, and the pairs of them that could match."""
+"""All images' truths and detections in one table each, and the pairs of them that could match."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from yolo.metrics.boxes import Picture, areas, paired_iou
+from yolo.metrics.boxes import ImageBoxes, areas, paired_iou
 
 MIN_IOU = 0.5
 PAIRS_AT_ONCE = 1 << 16
@@ -16,32 +16,30 @@ class Pool(NamedTuple):
     true_areas: np.ndarray
     ignored: np.ndarray
     crowds: np.ndarray
-    scores: np.ndarray  # [D], picture by picture.
+    scores: np.ndarray  # [D], image by image.
     labels: np.ndarray
     areas: np.ndarray
-    ranks: np.ndarray  # In its picture and class, from 0.
+    ranks: np.ndarray  # In its image and class, from 0.
     best_first: np.ndarray  # The order of all D.
-    near_detections: np.ndarray  # [P]: the pairs of one picture and class that reach MIN_IOU, in rising order.
+    near_detections: np.ndarray  # [P]: the pairs of one image and class that reach MIN_IOU, in rising order.
     near_truths: np.ndarray
     near_overlaps: np.ndarray
 
     @classmethod
-    def of(cls, pictures: Sequence[Picture] | Pool) -> Pool:
-        if isinstance(pictures, Pool):
-            return pictures
+    def of(cls, images: Sequence[ImageBoxes] | Pool) -> Pool:
+        if isinstance(images, Pool):
+            return images
 
         def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(picture, name) for picture in pictures])
+            return np.concatenate([getattr(image, name) for image in images])
 
         def groups(labels: np.ndarray, name: str) -> np.ndarray:
-            numbers = np.repeat(np.arange(len(pictures)), [len(getattr(picture, name)) for picture in pictures])
+            numbers = np.repeat(np.arange(len(images)), [len(getattr(image, name)) for image in images])
             return numbers << 32 | labels
 
         true_labels, labels = (joined(name).astype(np.int64) for name in ("true_labels", "labels"))
         boxes, scores, crowds = joined("boxes").astype(np.float64), joined("scores"), joined("crowds")
-        true_areas = [
-            areas(x.true_boxes.astype(np.float64)) if x.true_areas is None else x.true_areas for x in pictures
-        ]
+        true_areas = [areas(x.true_boxes.astype(np.float64)) if x.true_areas is None else x.true_areas for x in images]
         own_groups = groups(labels, "labels")
         near = _near_pairs(boxes, own_groups, joined("true_boxes"), groups(true_labels, "true_labels"), crowds)
         by_group, ranks = np.argsort(own_groups, kind="stable"), np.empty(len(labels), np.int64)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo.metrics.boxes import Picture, precision_envelope
+from yolo.metrics.boxes import ImageBoxes, precision_envelope
 from yolo.metrics.pool import Pool
 
 
@@ -63,9 +63,9 @@ class Ranking(NamedTuple):
         return OperatingPoint(*map(float, figures))
 
 
-def rank_detections(pictures: Sequence[Picture] | Pool, classes: int) -> Ranking:
+def rank_detections(images: Sequence[ImageBoxes] | Pool, classes: int) -> Ranking:
     """Each detection looks only at the truth that it overlaps most."""
-    pool = Pool.of(pictures)
+    pool = Pool.of(images)
     # A crowd takes only what fits no single object, or the objects in front of it could not be found.
     pairs = np.lexsort((-pool.near_overlaps, pool.crowds[pool.near_truths], pool.near_detections))
     matched, firsts = np.unique(pool.near_detections[pairs], return_index=True)
@@ -80,8 +80,8 @@ def rank_detections(pictures: Sequence[Picture] | Pool, classes: int) -> Ranking
     return Ranking(pool.scores[order], pool.labels[order], is_hit[order], totals)
 
 
-def voc_scores(pictures: Sequence[Picture] | Pool, classes: int) -> list[ClassScore]:
-    return rank_detections(pictures, classes).class_scores()
+def voc_scores(images: Sequence[ImageBoxes] | Pool, classes: int) -> list[ClassScore]:
+    return rank_detections(images, classes).class_scores()
 
 
 def mean_score(values: Sequence[float | None]) -> float | None:

@@ -11,7 +11,7 @@ from yolo import pages
 from yolo.config.settings import SCORE_THRESHOLD
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.records import Split
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.confusion import above, outcomes
 from yolo.metrics.voc import OperatingPoint, rank_detections
 from yolo.storage import Location
@@ -60,20 +60,20 @@ def read_findings(path: Location) -> Findings | None:
         return None
 
 
-def examine(step: int, split: Split, pictures: Sequence[Picture]) -> Findings:
+def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> Findings:
     """Takes the split's first pictures, in order."""
-    ranking = rank_detections(pictures, len(split.classes))
+    ranking = rank_detections(images, len(split.classes))
     point = ranking.best_f1()
     threshold = point.threshold if point else SCORE_THRESHOLD
-    pictures = [above(picture, threshold) for picture in pictures]
-    pairs = list(map(outcomes, pictures))
+    images = [above(image, threshold) for image in images]
+    pairs = list(map(outcomes, images))
     mistakes = np.array([np.count_nonzero(rows[:, 0] != rows[:, 1]) for rows in pairs])
     counts = Counter(map(tuple, np.concatenate(pairs).tolist()))
     worst = [number for number in np.argsort(-mistakes, kind="stable")[:WORST_PICTURES].tolist() if mistakes[number]]
     return Findings(
         step=step,
         split=split.name,
-        images=len(pictures),
+        images=len(images),
         names=split.classes,
         best_f1=point,
         threshold=threshold,
@@ -89,11 +89,11 @@ def examine(step: int, split: Split, pictures: Sequence[Picture]) -> Findings:
             if score.ap50 is not None
         ],
         confusions=[(true, predicted, count) for (true, predicted), count in counts.items()],
-        worst=[_show(split, number, pictures[number], int(mistakes[number])) for number in worst],
+        worst=[_show(split, number, images[number], int(mistakes[number])) for number in worst],
     )
 
 
-def _show(split: Split, number: int, picture: Picture, mistakes: int) -> Shown:
+def _show(split: Split, number: int, image: ImageBoxes, mistakes: int) -> Shown:
     (record,) = split.read(range(number, number + 1))
     width, height = (max(1, round(side * PICTURE_SIDE / max(record.size_wh))) for side in record.size_wh)
 
@@ -108,8 +108,6 @@ def _show(split: Split, number: int, picture: Picture, mistakes: int) -> Shown:
         ),
         size_wh=(width, height),
         mistakes=mistakes,
-        truths=boxes(
-            picture.true_boxes, picture.true_labels, [" (ignored)" * flag for flag in picture.ignored.tolist()]
-        ),
-        predictions=boxes(picture.boxes, picture.labels, [f" {score:.2f}" for score in picture.scores]),
+        truths=boxes(image.true_boxes, image.true_labels, [" (ignored)" * flag for flag in image.ignored.tolist()]),
+        predictions=boxes(image.boxes, image.labels, [f" {score:.2f}" for score in image.scores]),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from yolo.config.settings import SCORE_THRESHOLD
 from yolo.darknet.layers import Convolution
 from yolo.errors import YoloError
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.runs.folder import RunFolder, ranking_scores
 from yolo.runtime import available_memory
 from yolo.training.plan import Plan
@@ -57,11 +57,11 @@ def require_memory(plan: Plan, run: RunFolder, pictures: int, item_bytes: int) -
         raise out_of_memory(plan, run, fault, needed / free)
 
 
-def nothing_detected(curve: np.ndarray, pictures: Sequence[Picture], ap50: float | None, split: str) -> str | None:
+def nothing_detected(curve: np.ndarray, images: Sequence[ImageBoxes], ap50: float | None, split: str) -> str | None:
     """A warning, if the model finds nothing whatever its loss suggests. `curve` has rows of step and loss."""
     tenth = math.ceil(len(curve) / 10)
     start, end = curve[:tenth, 1].mean(), curve[-tenth:, 1].mean()
-    best = max(float(picture.scores.max(initial=0)) for picture in pictures)
+    best = max(float(image.scores.max(initial=0)) for image in images)
     if ap50 is None or (best > SCORE_THRESHOLD and ap50 >= NO_AP50):
         return None
     return (

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from yolo.datasets.records import Split
 from yolo.files import write_text
 from yolo.inference.evaluation import format_score
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
 from yolo.training.description import METRICS, Scores
@@ -64,9 +64,9 @@ class Journal:
     def add_loss(self, step: int, loss: float) -> None:
         self._events.add(step, {"train/loss": loss, "train/learning_rate": self._plan.recipe.pace(step).rate})
 
-    def add_findings(self, step: int, split: Split, pictures: Sequence[Picture], is_best: bool) -> None:
+    def add_findings(self, step: int, split: Split, images: Sequence[ImageBoxes], is_best: bool) -> None:
         if is_best or not self._findings:
-            self._findings = examine(step, split, pictures)
+            self._findings = examine(step, split, images)
             write_text(self._run.findings, self._findings.model_dump_json())
 
     def add_row(self, rows: Sequence[Row], progress: Progress) -> None:

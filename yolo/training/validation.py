@@ -13,7 +13,7 @@ from yolo.datasets.records import Split
 from yolo.inference.detector import Detector
 from yolo.inference.evaluation import detect_split, prepare_split
 from yolo.inference.tensorflow_engines import NetworkEngine
-from yolo.metrics.boxes import Picture
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.coco import coco_scores
 from yolo.metrics.pool import Pool
 from yolo.metrics.voc import voc_scores
@@ -49,18 +49,18 @@ class Validator:
         for engine in self._engines:
             engine.load(arrays)
 
-    def detect(self, should_stop: Callable[[], bool] = bool) -> list[Picture] | None:
+    def detect(self, should_stop: Callable[[], bool] = bool) -> list[ImageBoxes] | None:
         """All hosts' pictures in the split's order, or None if one of them was told to stop."""
 
-        def detect_part(number: int) -> list[Picture]:
+        def detect_part(number: int) -> list[ImageBoxes]:
             detector, numbers, cached = self._parts[number]
             prepared = takewhile(lambda _: not should_stop(), cached or prepare_split(detector, self.split, numbers))
             return detect_split(detector, prepared, self._label_map)
 
         with ThreadPoolExecutor(len(self._parts)) as pool:
             own = list(chain.from_iterable(pool.map(detect_part, range(len(self._parts)))))
-        pictures = list(chain.from_iterable(hosts.gather(self._cluster, own)))
-        return pictures if len(pictures) == self._images else None
+        images = list(chain.from_iterable(hosts.gather(self._cluster, own)))
+        return images if len(images) == self._images else None
 
     def estimate_seconds(self) -> float:
         """For one validation, from a few images on this host's first device."""
@@ -71,9 +71,9 @@ class Validator:
             detect_split(detector, sample, self._label_map)
         return (time.perf_counter() - started) * len(numbers) / max(len(sample), 1)
 
-    def score(self, pictures: list[Picture]) -> Scores:
+    def score(self, images: list[ImageBoxes]) -> Scores:
         """For the model's classes that the records have, in the model's order."""
-        pool = Pool.of(pictures)
+        pool = Pool.of(images)
         voc, (_, coco) = voc_scores(pool, len(self._labels)), coco_scores(pool, len(self._labels))
         labels = {name: self._labels[name] for name in self._names if name in self._labels}
         return {
