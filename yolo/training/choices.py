@@ -48,7 +48,9 @@ _FROM_YOLOX = Needs(2e9, (6000, 9000), 10, 300, (320, 576), 0.1, 0.5, 0.35)
 _NEEDS: dict[Origin, Needs] = {
     "scratch": _FROM_SCRATCH,
     "weights": _FROM_SCRATCH._replace(rate_fraction=0.3),
-    "imagenet": _FROM_SCRATCH._replace(pixels=1e9 / 3, images=(4000, 6000), rate_fraction=0.3),
+    "imagenet": _FROM_SCRATCH._replace(
+        pixels=1e9 / 3, images=(4000, 6000), rate_fraction=0.3, mosaic_fraction=0.5, closing=0.35
+    ),
     "coco": _FROM_YOLOX,
     "tuned_yolox": _FROM_YOLOX,
 }

@@ -86,12 +86,10 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
     schedule = _schedule([own["schedule"]] if specs is None else specs, peak, steps)
     augment = _filled(settings.augment, choices.choose_augmentation(survey, origin))
     chosen = {"batch_size": batch_size, "steps": steps, "learning_rate": peak, "augment": augment, "loss": loss}
+    if origin in (*TRAINED_YOLOX, "imagenet"):  # The stem has few weights, and its large maps are slow to train.
+        settings = _filled(settings, {"freeze_layers": network.stem_layers})
     if origin in TRAINED_YOLOX:
-        frozen = {
-            "freeze_layers": network.stem_layers,  # They have few weights, and their large maps are slow to train.
-            "freeze_batch_norm": not settings.sync_batch_norm,
-        }
-        settings = _filled(settings, frozen)
+        settings = _filled(settings, {"freeze_batch_norm": not settings.sync_batch_norm})
     predictors = {network.predictor(head).index for head in network.anchor_heads}
 
     def pace(step: int) -> Pace:
