@@ -14,6 +14,7 @@ from yolo.runtime import start_tensorflow
 start_tensorflow()
 # No test downloads COCO weights from their publisher.
 os.environ |= {"YOLOTF_WEIGHTS_DIR": str(SHARED / "models"), "YOLOTF_WEIGHTS_URL": unused_address()}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 
 
 @pytest.fixture(scope="session")

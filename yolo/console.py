@@ -3,12 +3,14 @@
 import io
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from yolo.runtime import STDERR_LOCK
+
+MAX_CLASS_ROWS, SHOWN_CLASS_ROWS = 80, 20  # Past the first, a table shows the second number of classes.
 
 
 class _ConsoleHandler(logging.Handler):
@@ -45,3 +47,16 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)] for row in cells)
     return "\n".join(("  " + "  ".join(line)).rstrip() for line in lines)
+
+
+def class_table(
+    heading: Sequence[object],
+    rows: Sequence[Sequence[Any]],
+    totals: Sequence[Sequence[object]] = (),
+    concern: Callable[[Sequence[Any]], Any] | None = None,
+) -> str:
+    """A table with a row for each class. Of too many, it shows those that come first by `concern`."""
+    if len(rows) > MAX_CLASS_ROWS:
+        more = [f"({len(rows) - SHOWN_CLASS_ROWS:,} more)", *[""] * (len(heading) - 1)]
+        rows = [*(sorted(rows, key=concern) if concern else rows)[:SHOWN_CLASS_ROWS], more]
+    return table([heading, *rows, *totals])

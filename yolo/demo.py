@@ -2,14 +2,21 @@
 
 import logging
 import shlex
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 from yolo import detect, evaluate, freeze, make_tfrecords, train
 from yolo.config.command import run_command
 from yolo.config.settings import SCRATCH_NETWORK, DemoSettings
 from yolo.datasets.drawn import draw_voc_folder
+from yolo.datasets.listing import walk_files
 from yolo.errors import YoloError
-from yolo.files import read_json, write_text
+from yolo.export.folder import plan_handover
+from yolo.files import PARTIAL_SUFFIX, read_json
+from yolo.inference.evaluation import claim_scores
+from yolo.inference.results import claim_results
+from yolo.ownership import Ledger
 
 logger = logging.getLogger("yolo.demo")
 
@@ -23,13 +30,20 @@ def run_demo(settings: DemoSettings) -> None:
     data, records, run, export, results = (folder / name for name in ("data", "tfrecords", "run", "export", "results"))
     if data.exists() and not (folder / _MARKER).exists():
         raise YoloError(f"{data}: the demo would draw its pictures over this. Choose another --output_dir.")
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / _MARKER, "")
+    claim_scores(scores := folder / "scores.json")
+    claim_results(results)
+    plan_handover(export, ["model.pb", "model.cfg", "model.weights", "model.names"], digest="")
+    data.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
     logger.info(f"Drawing {sum(SPLIT_SIZES.values())} labelled pictures in {data}.")
-    draw_voc_folder(data, SPLIT_SIZES)
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", data) as scratch:
+        draw_voc_folder(Path(scratch), SPLIT_SIZES)
+        ledger = Ledger(data, "demo")
+        for file in walk_files(Path(scratch)):
+            (target := data / file.relative_to(scratch)).parent.mkdir(parents=True, exist_ok=True)
+            ledger.place(file, target)
 
     frozen, unseen = export / "model.pb", data / "JPEGImages" / "test"
-    scores = folder / "scores.json"
     commands = [
         (make_tfrecords, [f"--data_dir={data}", f"--output_dir={records}"]),
         (train, [f"--data={records}", f"--run_dir={run}", f"--model={SCRATCH_NETWORK}", f"--steps={STEPS}"]),

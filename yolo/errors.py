@@ -25,6 +25,12 @@ def raise_all(faults: Sequence[str]) -> None:
         raise YoloError(faults[0])
 
 
+def listed(names: Iterable[object], most: int = 10) -> str:
+    """The first few, with commas between them, and a count of the rest."""
+    words = list(map(str, names))
+    return ", ".join(words[:most]) + f" and {len(words) - most:,} more" * (len(words) > most)
+
+
 def one_line(error: object) -> str:
     """Another library's complaint, fit to quote in ours."""
     return " ".join(str(error).split())

@@ -7,13 +7,14 @@ from typing import Literal
 
 from yolo.errors import YoloError
 
-Extra = Literal["onnx", "tflite", "opencv", "coreml"]
+Extra = Literal["onnx", "tflite", "opencv", "coreml", "heic"]
 MIN_OPENCV = 4, 10
 _OPENCV_IMPORT = threading.Lock()  # It swaps its own module as it loads, which another thread must not see.
 _MODULES_AND_PACKAGES: dict[Extra, tuple[list[str], str]] = {
     "onnx": (["onnx", "onnxruntime"], "onnx onnxruntime"),
     "tflite": (["ai_edge_litert"], "ai-edge-litert"),
     "opencv": (["cv2"], '"opencv-python-headless>=4.10,<5"'),
+    "heic": (["pi_heif"], "pi-heif"),
     "coreml": (["coremltools"], '"coremltools>=9.1.dev1"'),
 }
 

@@ -3,14 +3,10 @@
 import io
 import json
 import os
-import shutil
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
-
-import filelock
 
 from yolo.errors import YoloError, did_you_mean
 from yolo.storage import Location, RemotePath, as_location
@@ -49,9 +45,15 @@ def find_config(name: PathArg | RemotePath, suffix: str) -> Location:
     shipped = shipped_configs()
     names = sorted(key for key in shipped if key.endswith(suffix))
     wanted = path.name.removesuffix(suffix) + suffix
-    if wanted in names and path.parent in (Path(), Path("configs")):
+    if path.parent not in (Path(), Path("configs")):
+        beside = [file.name for file in path.parent.glob(f"*{suffix}")]
+        advice = did_you_mean(path.name, beside, 0.8) or " Check the path."
+    elif wanted in names:
         return shipped[wanted]
-    advice = did_you_mean(wanted, set(names) - {wanted}) or f" Give a path, or one of: {', '.join(names)}."
+    else:
+        stems = [name.removesuffix(suffix) for name in names]
+        advice = did_you_mean(wanted.removesuffix(suffix), stems).replace("?", f"{suffix}?")
+        advice = advice or f" Give a path, or one of: {', '.join(names)}."
     raise YoloError(f"{path}: no such {suffix} file.{advice}")
 
 
@@ -83,10 +85,15 @@ def read_json(path: Location, what: str) -> Any:
         raise YoloError(f"{path}: damaged (too long a number, or too deep). Restore {what} or make it again.") from None
 
 
+def partial_path(path: Location) -> Location:
+    """Where a file lies until it is complete."""
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
 @contextmanager
 def open_atomic(path: Location) -> Iterator[BinaryIO]:
     """Opens a file for writing that takes the place of `path` only once it is complete."""
-    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    partial = partial_path(path)
     try:
         with partial.open("wb") as file:
             yield file
@@ -117,49 +124,9 @@ def write_text(path: Location, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
+def format_json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Location, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-def _is_copy(path: Path, other: Path) -> bool:
-    return path.is_file() and other.is_file() and path.read_bytes() == other.read_bytes()
-
-
-@contextmanager
-def staged_output(folder: Path, manifest: str, replaceable: Collection[str]) -> Iterator[Path]:
-    """Yields a scratch folder whose files move into `folder` together, if the block succeeds.
-
-    Args:
-        folder: Where the files belong.
-        manifest: The file that marks the set as complete. It leaves first and arrives last.
-        replaceable: Names that an earlier run of the same command wrote. They go; no other file is touched.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    for stale in folder.glob(f".*{PARTIAL_SUFFIX}/new"):  # A killed command left it, unless its lock is held.
-        with suppress(filelock.Timeout), filelock.FileLock(stale.parent / "lock", blocking=False):
-            shutil.rmtree(stale.parent)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch, filelock.FileLock(Path(scratch, "lock")):
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        old.mkdir()
-        yield new
-        staged = sorted(new.iterdir(), key=lambda file: file.name == manifest)
-        for file in staged:
-            target = folder / file.name
-            if target.exists() and file.name not in replaceable and not _is_copy(target, file):
-                raise YoloError(f"{target}: would be overwritten. Move it, or choose another --output_dir.")
-        # Only renames lie between the two whole sets, and an interruption among them is undone.
-        leaving = sorted(
-            (file for file in folder.iterdir() if file.name in replaceable), key=lambda file: file.name != manifest
-        )
-        moves = [(file, old / file.name) for file in leaving]
-        moves += [
-            (file, folder / file.name)
-            for file in staged
-            if file.name in replaceable or not (folder / file.name).exists()
-        ]
-        with ExitStack() as undo:
-            for source, target in moves:
-                source.replace(target)
-                undo.callback(target.replace, source)
-            undo.pop_all()
+    write_text(path, format_json(value))

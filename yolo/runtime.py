@@ -32,6 +32,16 @@ def has_nvidia_driver() -> bool:
     return bool(shutil.which("nvidia-smi"))
 
 
+def import_onnxruntime() -> Any:
+    """With its telemetry off, unless the user's own variable says otherwise. It reads that as it loads."""
+    is_off = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
+    import onnxruntime
+
+    if is_off:
+        onnxruntime.disable_telemetry_events()  # For a program that has imported it already.
+    return onnxruntime
+
+
 def uses_onednn() -> bool:
     """oneDNN is faster on batches, but with AVX2 a hundred times slower on a batch of one (TensorFlow 2.22)."""
     return os.environ.get(_ONEDNN) == "1"

@@ -164,3 +164,40 @@ def test_a_real_ultralytics_export(tmp_path, name):
     subprocess.run([sys.executable, ROOT / "scripts/add_nms.py", *flags], check=True)
     found = assert_equals_plain_nms(source, tmp_path / "b.onnx", "yolov8", batch, threshold)
     assert 100 < len(found["detections"]) < 0.02 * 2 * 80 * 525
+
+
+def write_constant_model(path, output, channels=3, **metadata):
+    nodes = [helper.make_node("Constant", [], ["out"], value=numpy_helper.from_array(np.float32(output)))]
+    tensors = {"images": [1, channels, SIDE, SIDE], "out": np.shape(output)}
+    given, made = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in tensors.items())
+    graph = helper.make_graph(nodes, "foreign", [given], [made])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, metadata)
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize("metadata", [{}, {"end2end": "True"}])
+def test_an_end_to_end_file_is_refused_with_no_circle_of_advice(tmp_path, metadata):
+    rows = np.zeros((1, 300, 6))
+    rows[0, 0] = 16, 20, 48, 44, 0.9, 1
+    source = write_constant_model(tmp_path / "a.onnx", rows, **metadata)
+    with pytest.raises(yolo.YoloError, match=r"end-to-end model.* end2end=False"):
+        add_nms(AddNmsSettings(input=source, output=tmp_path / "b.onnx"))
+    with pytest.raises(yolo.YoloError, match="end-to-end model" if metadata else "add_nms"):
+        yolo.load(source)
+
+
+def test_a_yolox_file_with_no_decoding_is_refused(shared, tmp_path):
+    with pytest.raises(yolo.YoloError, match="its boxes are not decoded"):
+        add_nms(AddNmsSettings(input=shared / "models/yolox_nano.onnx", output=tmp_path / "b.onnx"))
+
+
+def test_a_one_channel_file_gets_nms_and_detect_says_why_it_cannot_take_it(tmp_path):
+    output = np.zeros((1, 5, 84))
+    output[0, :, 0] = 32, 32, 32, 24, 0.9
+    add_nms(AddNmsSettings(input=write_constant_model(tmp_path / "a.onnx", output, 1), output=tmp_path / "b.onnx"))
+    (row,) = run(tmp_path / "b.onnx", np.zeros((1, 1, SIDE, SIDE)))["detections"]
+    np.testing.assert_allclose(row, [16, 20, 48, 44, 0.9, 0])
+    with pytest.raises(yolo.YoloError, match="a 1-channel input"):
+        yolo.load(tmp_path / "b.onnx")

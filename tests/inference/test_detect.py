@@ -193,3 +193,10 @@ def test_names_in_other_scripts_are_drawn_with_their_own_letters(pair):
 def test_a_name_that_no_font_has_is_drawn_as_its_number(caplog):
     assert label_pixels("\U000e1234") == label_pixels("class 7")
     assert "no installed font can draw" in caplog.text
+
+
+def test_a_video_with_a_varying_frame_rate_keeps_its_length(shared, exported, tmp_path, caplog):
+    detect_files(DetectSettings(model=exported, source=shared / "cases/video_vfr/clip.mkv", output_dir=tmp_path))
+    drawn = cv2.VideoCapture(str(tmp_path / "clip.mkv.mp4"))
+    assert drawn.get(cv2.CAP_PROP_FRAME_COUNT) / drawn.get(cv2.CAP_PROP_FPS) == pytest.approx(2.2, abs=0.05)
+    assert len(read_json(tmp_path / "detections.json")) == 10 and "could be read" not in caplog.text

@@ -109,6 +109,12 @@ def test_coco_equals_pycocotools_on_real_detections(shared, tmp_path):
     assert assert_equals_pycocotools(images, len(split.classes))["ap50"] > 0.5
 
 
+def test_cocos_limit_follows_crowded_images():
+    places = list(range(0, 20 * 250, 20))
+    figures, _ = coco_scores([picture(places, places)], 1)
+    assert (figures["ap"], figures["ar100"], figures["ar10"]) == pytest.approx((1, 1, 10 / 250))
+
+
 def test_the_best_f1_by_hand():
     # Scores 1, 1/2, 1/3, 1/4 for hit, miss, hit, miss: the best cut keeps three.
     ranking = rank_detections([picture([0, 20, 40], [0, 90, 20, 70])], classes=2)

@@ -1,9 +1,10 @@
 """Flags and flagfiles to settings, and back. A nested setting is a dotted flag."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from yolo.config.settings import SHORT_NAMES
 from yolo.config.tree import Text, like, merge_config
 from yolo.config.values import Settings, split_names
 from yolo.config.yaml_files import dump_config, read_yaml
-from yolo.errors import YoloError, raise_all
+from yolo.errors import YoloError, listed, raise_all
 from yolo.files import find_config, read_text
 from yolo.storage import Location
+
+logger = logging.getLogger(__name__)
 
 MAX_FLAGFILE_DEPTH = 16
 MAX_FLAGS = 10_000
@@ -30,9 +33,24 @@ class Written(NamedTuple):
     tree: dict[str, Any]
     words: list[str]  # The arguments that are no flags.
     faults: list[str]
+    withheld: list[str]  # The plugins that a run's flagfile names. It may be a stranger's, so they are not loaded.
 
 
-def _expand_flagfiles(arguments: Sequence[Text], faults: list[str], depth: int = 0) -> Iterator[Text]:
+def _is_of_a_run(flagfile: Location) -> bool:
+    return any(
+        path.name == "settings.flags" or path.with_name("run.json").exists() for path in (flagfile, flagfile.resolve())
+    )
+
+
+def _source_of(text: str) -> str:
+    """The flagfile that a flag is in. It is empty for the command line."""
+    return getattr(text, "origin", "").rsplit(":", 2)[0]
+
+
+def _expand_flagfiles(
+    arguments: Sequence[Text], faults: list[str], of_runs: set[str], depth: int = 0
+) -> Iterator[Text]:
+    """`of_runs` gets the flagfiles that belong to a run, and those that they include."""
     remaining = iter(arguments)
     for argument in remaining:
         flag, has_value, name = argument.partition("=")
@@ -42,7 +60,9 @@ def _expand_flagfiles(arguments: Sequence[Text], faults: list[str], depth: int =
         path = find_config(name if has_value else next(remaining, ""), ".flags")
         if depth == MAX_FLAGFILE_DEPTH:
             raise YoloError(f"{path}: flagfiles nest more than {depth} deep. Does one include itself?")
-        yield from _expand_flagfiles(list(_read_flagfile(path, faults)), faults, depth + 1)
+        if _is_of_a_run(path) or _source_of(argument) in of_runs:
+            of_runs.add(str(path))
+        yield from _expand_flagfiles(list(_read_flagfile(path, faults)), faults, of_runs, depth + 1)
 
 
 def _read_flagfile(path: Location, faults: list[str]) -> Iterator[Text]:
@@ -106,7 +126,9 @@ def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
     """YAML comes first wherever it is named. After it, a later flag wins, also over an earlier flagfile."""
     options = dict(flat_options(cls))
     faults: list[str] = []
-    expanded = list(islice(_expand_flagfiles([Text.at(x, "", is_flag=True) for x in arguments], faults), MAX_FLAGS + 1))
+    of_runs: set[str] = set()
+    given = [Text.at(argument, "", is_flag=True) for argument in arguments]
+    expanded = list(islice(_expand_flagfiles(given, faults, of_runs), MAX_FLAGS + 1))
     if len(expanded) > MAX_FLAGS:
         raise YoloError(f"{expanded[-1].origin}this passes the limit of {MAX_FLAGS:,} flags. Use fewer.")
     pairs, words = _split_flags(options, expanded)
@@ -116,16 +138,29 @@ def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
         faults += repeats + _yaml_faults(tree, options)
         sources.append({key: value for key, value in tree.items() if key != "plugins"})
     repeated: dict[tuple[str, str], list[str]] = defaultdict(list)
+    withheld, typed = [], dict[str, str]()
     for name, value in pairs:
-        if name in options and "repeatable" in options[name].field.metadata:
+        if name in cls.ONCE and not _source_of(name) and typed.setdefault(name, value) != value:
+            faults.append(f"--{name} is given twice, as {typed[name]} and {value}. Run the command once for each.")
+        if name.partition(".")[0] == "plugins" and _source_of(name) in of_runs:
+            withheld += [value] * bool(value)
+        elif name in options and "repeatable" in options[name].field.metadata:
             # Repeats add up within the command line or one flagfile, and replace those that came before.
-            (values := repeated[name, getattr(name, "origin", "").rsplit(":", 2)[0]]).append(value)
+            (values := repeated[name, _source_of(name)]).append(value)
             sources.append({name: values})
         elif name != "config":
             sources.append({name: value})
     long_names = {short: name for short, name in SHORT_NAMES.items() if name in options}
     sources = [{like(key, long_names.get(key, key)): value for key, value in source.items()} for source in sources]
-    return Written(merge_config({}, *sources), words, faults)
+    last = next((source for source in reversed(sources) if _sets_any(source, cls.RIVALS)), None)
+    for source in takewhile(lambda source: source is not last, sources if last else []):
+        for name in cls.RIVALS:
+            source.pop(name, None)
+    return Written(merge_config({}, *sources), words, faults, withheld)
+
+
+def _sets_any(source: Mapping[str, Any], names: Sequence[str]) -> bool:
+    return any(source.get(name) not in (None, "null") for name in names)
 
 
 def _yaml_faults(tree: Mapping[Any, Any], options: Mapping[str, Option]) -> list[str]:
@@ -160,6 +195,11 @@ def checked[S: Settings](cls: type[S], written: Written, runs_plugins: bool = Tr
     if runs_plugins and "plugins" in cls.model_fields and isinstance(names := written.tree.get("plugins"), list):
         with suppress(ValueError):  # A name that is no path is reported below, with the other faults.
             load_plugins(split_names(names))
+    if runs_plugins and written.withheld and "plugins" not in written.tree:
+        logger.warning(
+            f"the run's flagfile names the plugins {listed(written.withheld)}, but a run folder never runs code. "
+            "If the run needs them and you trust them, name them yourself with --plugins."
+        )
     settings, resolver = check(cls, written)
     raise_all(resolver.faults)
     return settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -39,6 +39,7 @@ MODERN_COMPONENTS = {"optimizer": "Muon", "schedule": "RiseAndFall", "loss": "Ta
 DEFAULT_OPSET = 17
 SCORE_THRESHOLD, IOU_THRESHOLD = 0.25, 0.45
 SCORING_THRESHOLD = 0.001  # Average precision counts far fainter detections than are worth showing.
+MAX_BOXES = 100_000  # For one image, in a file with NMS.
 SHORT_NAMES = {"lr": "learning_rate"}
 
 Format = Literal["pb", "darknet", "onnx", "tflite", "saved_model", "opencv", "coreml"]
@@ -49,7 +50,7 @@ class RecordsSettings(Settings):
     """Check a folder of pictures with VOC XML, COCO JSON or Darknet text labels, and compile it into TFRecords."""
 
     data_dir: Folders = None
-    """The folder that holds the labels, the pictures and any split lists. Repeat it, or use commas, to join several."""
+    """The folder with the labels, images and any split lists, or its data.yaml. Repeat it to join several."""
     output_dir: LocalPath | None = None
     """Where the records go. Default: tfrecords/NAME, after the data folder."""
     labels: LocalPath | None = None
@@ -59,7 +60,7 @@ class RecordsSettings(Settings):
     images_dir: LocalPath | None = None
     """The picture folder, when it is not inside --data_dir."""
     format: Literal["voc", "coco", "text"] | None = None
-    """Which labels to read: voc, coco or text. Default: the first of those that the folder holds."""
+    """Which labels to read: voc, coco or text. Default: for each image, the first of those that it has."""
     unlabelled: Literal["skip", "background"] = "skip"
     """What becomes of a picture that has no labels."""
     confirm_join: bool = False
@@ -75,7 +76,7 @@ class RecordsSettings(Settings):
     size_mismatch: Literal["skip", "rescale", "trust_pixels"] = "skip"
     """When <size> is not the picture's: skip it, rescale its boxes, or keep them as written."""
     val_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The share held out for validation when the data brings no split."""
+    """The share held out for validation when the data brings no split, or only train."""
     seed: Seed = 0
     """The seed of that split."""
     workers: PositiveInt | None = None
@@ -93,6 +94,8 @@ class RecordsSettings(Settings):
 class TrainSettings(Settings):
     """Train a detector. Whatever is not given follows from the data. The same command again resumes."""
 
+    RIVALS: ClassVar = ("epochs", "steps", "time")
+
     data: AnyPath
     """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc. It may be on gs://."""
     run_dir: AnyPath
@@ -102,7 +105,7 @@ class TrainSettings(Settings):
     weights: Weights | None = None
     """To start from: .weights for the cfg or its backbone, or a timm MobileNetV4 (hf://NAME or .safetensors)."""
     weights_labels: LocalPath | None = None
-    """The class names of --weights. Classes that are still there keep what they have learnt."""
+    """The class names of --weights. Classes that are still there keep their head rows. Default: those beside it."""
     restore: AnyPath | None = None
     """Begin where a checkpoint of another run stands, such as runs/old/backup/model.ckpt-500."""
     restore_variables: Patterns = None
@@ -118,7 +121,7 @@ class TrainSettings(Settings):
     epochs: PositiveInt | None = None
     """The length of the run, in passes over the data."""
     steps: PositiveInt | None = None
-    """The length of the run, in batches. It wins over --epochs."""
+    """The length of the run, in batches. Of --epochs, --steps and --time, the last one given counts."""
     time: Duration | None = None
     """The length of the run by the clock, such as 90s, 10m or 2h. The steps and the input size are fitted to it."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
@@ -140,7 +143,7 @@ class TrainSettings(Settings):
     loss: Annotated[Spec | None, *takes(Slot("loss"))] = None
     """TaskAlignedLoss, ModernLoss, DarknetLoss or your own. Default: the recipe's."""
     plugins: Plugins = None
-    """Your own .py files or modules, which register components. A YAML file cannot name them."""
+    """Your own .py files or modules, which register components. YAML and a run's flagfile cannot name them."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     """The peak rate; --lr for short. Default: to suit the optimiser and the length of the run."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
@@ -194,9 +197,8 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _flags_fit_together(self) -> Self:
-        if self.time and (self.steps or self.epochs):
-            name = "steps" if self.steps else "epochs"
-            raise ValueError(f"--time and --{name} both set the run's length. Leave one out, or add --{name}=null")
+        if len(lengths := [f"--{name}" for name in self.RIVALS if getattr(self, name)]) > 1:
+            raise ValueError(f"{' and '.join(lengths)} both set the run's length. Leave one out")
         if self.time and self.restore and not self.restore_variables:
             raise ValueError("--restore goes on to a given step. Use --steps, or add --restore_variables=layer_*")
         if self.restore_variables and not self.restore:
@@ -237,12 +239,14 @@ class SummarySettings(Settings):
 
 
 class ModelSettings(Settings):
+    ONCE: ClassVar = ("model", "source", "data")
+
     model: AnyPath
     """A run folder, a checkpoint, a .cfg, an export, yolox-nano, yolox-tiny, yolox-s, or a .prototxt or .pbtxt."""
     weights: LocalPath | None = None
     """The .weights, .caffemodel or .pb that goes with --model. Default: the one of the same name beside it."""
     labels: LocalPath | None = None
-    """Class names, one per line. Default: those stored with the model, or else numbers."""
+    """Class names, one per line, in the model's order. Default: those stored with the model, or else numbers."""
     checkpoint: str = "best"
     """Which model of a run folder: best, last or a step."""
     image_size: Size | None = None
@@ -254,12 +258,12 @@ class SuppressionSettings(Settings):
     """The lowest score that a file with NMS reports."""
     iou_threshold: Share = IOU_THRESHOLD
     """In a file with NMS, a box that overlaps a better one of its class by more than this is dropped."""
-    max_per_class: Annotated[int, Field(ge=1, le=100_000)] = 300
-    """The most boxes of one class that a file with NMS reports for a picture."""
+    max_per_class: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 300
+    """The most boxes of one class that a file with NMS reports for an image. freeze raises it for crowded data."""
     padded: bool = False
     """Give NMS outputs a fixed shape, for TensorRT and NPUs: --max_detections rows a picture, and their count."""
-    max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
-    """The most boxes for a picture in a padded file, and in model_opencv.pb."""
+    max_detections: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 300
+    """The most boxes for a picture in a padded file, and in model_opencv.pb. freeze raises it for crowded data."""
 
 
 class FreezeSettings(SuppressionSettings, ModelSettings):
@@ -278,9 +282,9 @@ class FreezeSettings(SuppressionSettings, ModelSettings):
     opset: Annotated[int, Field(ge=11, le=21)] = DEFAULT_OPSET
     """Of the onnx files."""
     data: AnyPath | None = None
-    """Records to calibrate and score int8 on, and to check any file on. Default for int8: those of the run."""
-    split: str = "val"
-    """The split that int8 is scored on. It is calibrated on the training split."""
+    """Records to calibrate int8 on, and to check and score files on. Default for int8 and --image_size: the run's."""
+    split: str | None = None
+    """The split that int8 and --image_size are scored on. Default: val, or else test."""
     max_ap50_drop: Share = 0.05
     """An int8 export fails if any class loses more AP50 than this."""
 
@@ -324,8 +328,8 @@ class DetectSettings(DetectorSettings):
     """Where the results go."""
     score_threshold: Share = SCORE_THRESHOLD
     """The lowest score to report."""
-    iou_threshold: Share = IOU_THRESHOLD
-    """A box that overlaps a better one of its class by more than this is dropped."""
+    iou_threshold: Share | None = None
+    """Of two boxes of a class that overlap by more, the weaker goes. Default: 0.45, or that of a file's own NMS."""
     draw: bool = True
     """Write a drawn copy of each picture, or of the video."""
 
@@ -335,14 +339,14 @@ class EvaluateSettings(DetectorSettings):
 
     data: AnyPath | None = None
     """Records: from make_tfrecords, the Object Detection API, Roboflow or TFDS's voc. Default: those of the run."""
-    split: str = "val"
-    """The split to score on."""
+    split: str | None = None
+    """The split to score on. Default: the one that the run validated on, or val, or else test."""
     output: LocalPath | None = None
     """A JSON file for the figures."""
     score_threshold: Share = SCORING_THRESHOLD
     """The lowest score that counts as a detection."""
-    iou_threshold: Share = IOU_THRESHOLD
-    """A box that overlaps a better one of its class by more than this is dropped."""
+    iou_threshold: Share | None = None
+    """Of two boxes of a class that overlap by more, the weaker goes. Default: 0.45, or that of a file's own NMS."""
 
 
 class DemoSettings(Settings):

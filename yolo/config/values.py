@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, PositiveInt
 
@@ -66,8 +66,8 @@ def _parse_location(value: Any) -> Location:
 def _parse_weights(value: Any) -> Any:
     if not isinstance(value, str) or not value.startswith(HUB_PREFIX):
         return Path(_parse_path(value))
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", value.removeprefix(HUB_PREFIX)):
-        raise ValueError(f"write it as {HUB_PREFIX}OWNER/NAME")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+(@[\w.-]+)?", value.removeprefix(HUB_PREFIX)):
+        raise ValueError(f"write it as {HUB_PREFIX}OWNER/NAME, or with @REVISION after it")
     return value
 
 
@@ -126,6 +126,9 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
     )
+
+    RIVALS: ClassVar[tuple[str, ...]] = ()  # These set one thing in different ways, so the last one given counts.
+    ONCE: ClassVar[tuple[str, ...]] = ()  # Whoever gives one of these twice means both, so that is refused.
 
     @classmethod
     def completed(cls, written: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,10 @@ MAX_CFG_BYTES = 1 << 20
 MAX_INTEGER = 1 << 20
 SECTION_ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected"}
 SECTION_ALIASES |= {"max": "maxpool", "avg": "avgpool", "local_avg": "local_avgpool"}
+_OTHER_FRAMEWORKS = dict.fromkeys([".pt", ".pth", ".torchscript"], "PyTorch") | dict.fromkeys(
+    [".h5", ".keras"], "Keras"
+)
+_OTHER_FRAMEWORKS |= {".engine": "TensorRT", ".pdparams": "PaddlePaddle"}
 
 
 @dataclass(frozen=True)
@@ -94,8 +98,17 @@ class Section:
         return numbers[0]
 
 
+def refuse_other_frameworks(path: Location) -> None:
+    if framework := _OTHER_FRAMEWORKS.get(path.suffix.lower()):
+        raise YoloError(
+            f"{path}: this is a {framework} file, which yolotf does not read or train from. To detect with it, "
+            "export it to ONNX (for Ultralytics: yolo export format=onnx), and pass that through `yolotf add_nms`."
+        )
+
+
 def read_cfg(path: Location, faults: list[str] | None = None) -> list[Section]:
     """Given `faults`, the lines that cannot be read are listed there and passed over."""
+    refuse_other_frameworks(path)
     return parse_cfg(read_text(path, "a Darknet .cfg", MAX_CFG_BYTES), path, faults)
 
 

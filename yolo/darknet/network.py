@@ -1,5 +1,6 @@
 """A checked network: the one description that drives weights, training and every export."""
 
+import difflib
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from yolo.darknet.layers import (
     Upsample,
 )
 from yolo.errors import YoloError, did_you_mean
+from yolo.ownership import Ledger
 from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -68,6 +70,12 @@ NET_KEYS = (
     "label_smooth_eps loss_scale use_cuda_graph max_chart_loss min_crop max_crop"
 )
 TRAINING_KEYS = "stopbackward onlyforward dont_update burnin_update train_only_bn learning_rate"
+_OUTPUT_KEYS = (  # Without one of these, the same weights give other boxes.
+    "width height channels letter_box filters size stride pad padding groups group_id dilation share_index "
+    "batch_normalize activation output layers from scale_wh crop_height crop_width noadjust classes num mask anchors "
+    "scale_x_y new_coords softmax side coords sqrt"
+)
+MISSPELT = 0.75  # How like a known key another must be, to be taken for a slip.
 
 
 @dataclass(frozen=True)
@@ -162,6 +170,13 @@ class Network:
         try:
             return _checked(build(net, sections))
         except YoloError as error:
+            stride = max(self.image.width // head.shape.width for head in self.anchor_heads or self.layers[:1])
+            if width % stride or height % stride:
+                nearest = "x".join(str(stride * max(1, round(side / stride))) for side in size_wh)
+                raise YoloError(
+                    f"{self.path}: an input of {width}x{height} does not fit. This network shrinks the image "
+                    f"{stride} times, so its sides must be multiples of {stride}. Use {nearest}."
+                ) from None
             raise YoloError(f"an input of {width}x{height} does not fit {error}") from None
 
     def with_letterbox(self, letterbox: bool) -> Network:
@@ -206,10 +221,10 @@ def _check_sections(path: Location, sections: list[Section]) -> list[Section]:
     sections = complete_sections(path, sections)
     for section in sections[1:]:
         check_section_name(section)
-    _check_keys(sections[0], NET_KEYS, {})
-    for section in sections[1:]:
+    sections[0] = _check_keys(sections[0], NET_KEYS, {})
+    for number, section in enumerate(sections[1:], 1):
         kind = LAYER_TYPES[section.name]
-        _check_keys(section, f"{kind.KEYS} {TRAINING_KEYS}", kind.UNSUPPORTED)
+        sections[number] = _check_keys(section, f"{kind.KEYS} {TRAINING_KEYS}", kind.UNSUPPORTED)
         if issubclass(kind, AnchorHead) and len(section.numbers("anchors")) % 2:
             logger.warning(f"{section.where('anchors')}: the anchors do not pair up. Is a comma missing?")
     return sections
@@ -229,13 +244,25 @@ def require_harmless(section: Section, key: str, harmless: str) -> None:
         raise section.error("this key is not supported. Use a cfg without it.", key)
 
 
-def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) -> None:
-    for key in section.values:
+def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) -> Section:
+    for key in list(section.values):
         if key in unsupported:
             require_harmless(section, key, unsupported[key])
         elif key not in known.split():
-            advice = did_you_mean(key, known.split())
-            logger.warning(f"{section.where(key)}: [{section.name}] has no key {key}, so it is ignored.{advice}")
+            fault = f"{section.where(key)}: [{section.name}] has no key {key}"
+            nearest = difflib.get_close_matches(key.lower(), [*known.split(), *unsupported], 1, MISSPELT)
+            if nearest and nearest[0] in (*_OUTPUT_KEYS.split(), *unsupported):
+                if not _is_as_trained(section.path):
+                    raise YoloError(f"{fault}. Did you mean {nearest[0]}? Correct it, or remove the line.")
+                section = section.with_values({key: None})
+            logger.warning(f"{fault}, so it is ignored.{did_you_mean(key, known.split())}")
+    return section
+
+
+def _is_as_trained(cfg: Location) -> bool:
+    """Whether it is the unchanged cfg of a run or an export. Up to 0.3.0, those could have a misspelt key."""
+    is_ours = cfg.name == "model.cfg" and any(cfg.with_name(name).exists() for name in ("run.json", "model.json"))
+    return is_ours and not Ledger(cfg.parent).has_changed(cfg)
 
 
 def build(net: Section, sections: Sequence[Section]) -> Network:

@@ -9,6 +9,7 @@ from yolo.darknet.cfg import Section, read_cfg
 from yolo.darknet.layers import ACTIVATIONS
 from yolo.darknet.network import (
     LAYER_TYPES,
+    MISSPELT,
     NET_KEYS,
     TRAINING_KEYS,
     build,
@@ -22,7 +23,6 @@ from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
-MISSPELT = 0.8  # How like a known key another must be.
 _WORDS = {
     "activation": ACTIVATIONS,
     "policy": training_keys.POLICIES,
@@ -72,7 +72,7 @@ def review_cfg(path: Location) -> tuple[list[str], list[str]]:
             if kind and key in kind.UNSUPPORTED:
                 passes(require_harmless, section, key, kind.UNSUPPORTED[key])
             elif key not in known:
-                advice = did_you_mean(key, known, MISSPELT)
+                advice = did_you_mean(key.lower(), known, MISSPELT)
                 (faults if advice else ignored).append(
                     f"{section.where(key)}: [{section.name}] has no key {key}.{advice}"
                 )

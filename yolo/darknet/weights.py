@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from yolo.darknet.cfg import refuse_other_frameworks
 from yolo.darknet.layer import Layer
 from yolo.darknet.layers import Connected, Convolution
 from yolo.darknet.network import Network
@@ -42,6 +43,7 @@ def _read_header(file: BinaryIO) -> tuple[int, bool]:
 
 def count_floats(path: Location) -> float:
     """How many numbers a file holds after its header. A fraction shows that it is damaged."""
+    refuse_other_frameworks(path)
     if _CHECKPOINT_NAME.search(path.name):
         raise YoloError(
             f"{path}: this is a TensorFlow checkpoint, not Darknet weights. "
@@ -129,6 +131,9 @@ def _other_kind_of_file(path: Location) -> str | None:
         return "It is a web page or a Git LFS pointer. Download the weights themselves."
     if start.startswith((b"PK\3\4", b"\x1f\x8b\x08", b"\x89HDF", b"\x80\x02\x8a")):
         return "It is an archive, or a PyTorch or Keras checkpoint. Give a Darknet .weights file."
+    # A run's checkpoint opens with its step as an int64, where these files have a version of 0.1 or 0.2.
+    if 1 < int.from_bytes(start[:8], "little") < 1 << 28:
+        return "It may be the data shard of a TensorFlow checkpoint. Give a file from the run's binaries folder."
     if path.suffix == ".safetensors":
         return "It holds only a backbone, which training can start from. Give a trained .weights file."
     return None

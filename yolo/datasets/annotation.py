@@ -47,11 +47,20 @@ class Pair(NamedTuple):
     origin: str = ""  # The folder of the set that it came with.
 
 
+class SplitList(NamedTuple):
+    """A text file with an image on each line."""
+
+    file: Path
+    split: str | None = None  # If not, its name says.
+    bases: tuple[Path, ...] = ()  # What its paths may start from, beside its own folder.
+
+
 class Found(NamedTuple):
     """What the reader of one format finds in a folder."""
 
     pairs: list[Pair]
     problems: list[Problem]
     classes: Sequence[str] = ()  # In order, where the format lists them.
-    list_files: Sequence[tuple[Path, str | None]] = ()  # Each with its split, unless its name is to say that.
+    list_files: Sequence[SplitList] = ()
     category_ids: Sequence[tuple[int, str]] = ()
+    note: str = ""  # Sentences on how the labels are read, each after a space.

@@ -1,6 +1,6 @@
 """Choosing the classes, and finding the names that are probably mistakes."""
 
-import difflib
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,12 +8,14 @@ from pathlib import Path
 
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.names import is_placeholder, read_names
+from yolo.datasets.pairing import shared_start
 from yolo.datasets.problems import Problem
 from yolo.datasets.samples import Sample
-from yolo.errors import YoloError, did_you_mean
+from yolo.errors import YoloError, listed
 
 MAX_CLASSES = 20_000
 TYPO_SHARE = 0.1  # A name is suspect when a similar one has ten times its boxes.
+MIN_SLIP_LETTERS = 4  # Shorter names, such as cat and car, differ by a letter on purpose.
 MAX_SUSPECTS = 100  # Each is compared with every name.
 
 
@@ -52,8 +54,7 @@ def choose_classes(
             raise YoloError(
                 f"{labels}: no box has the class {name!r}, but {counts[meant]:,} have {meant!r}. Correct the line."
             )
-        advice = did_you_mean(name, left_out) if number < MAX_SUSPECTS else ""
-        problems.append(Problem(str(labels or root), "class_without_boxes", f"no box has the class {name!r}.{advice}"))
+        problems.append(Problem(str(labels or root), "class_without_boxes", f"no box has the class {name!r}."))
     for number, name in enumerate(left_out):
         meant = _misspelling_of(name, names) if number < MAX_SUSPECTS else None
         advice = f" If it means {meant!r} ({counts[meant]:,} boxes), correct it in the labels." if meant else ""
@@ -65,15 +66,28 @@ def choose_classes(
     return names, problems
 
 
+@functools.cache
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def _misspelling_of(name: str, others: Collection[str]) -> str | None:
-    """The name among the others that differs by a slip. Numbers are never slips: pi_3 is not pi_4."""
-    spellings = {_folded(other): other for other in others if re.findall(r"\d+", other) == re.findall(r"\d+", name)}
-    nearest = difflib.get_close_matches(_folded(name), spellings, n=1, cutoff=0.82)
-    return spellings[nearest[0]] if nearest else None
+    return next((other for other in others if _is_slip(name, other)), None)
+
+
+def _is_slip(name: str, other: str) -> bool:
+    """Whether they differ by one letter, or by two that are swapped. pi_3 is not pi_4, nor size_s size_m."""
+    first, second = sorted((_folded(name), _folded(other)), key=len)
+    if first == second:
+        return True
+    if len(second) < MIN_SLIP_LETTERS or len(second) - len(first) > 1 or second == f"a{first}":  # As in atypical.
+        return False
+    marks = (re.findall(r"\d+|(?<![^\W_])[^\W_](?![^\W_])", each.casefold()) for each in (name, other))
+    start = shared_start(first, second)
+    rest, other_rest = first[start:], second[start:]
+    is_changed = other_rest[1:] == rest[1:] and len(first) > MIN_SLIP_LETTERS + 1  # But boat is not goat.
+    is_near = is_changed or other_rest[1:] == rest or rest == other_rest[1::-1] + other_rest[2:]
+    return is_near and next(marks) == next(marks)
 
 
 def _similar_names(counts: Mapping[str, int]) -> list[tuple[str, str]]:
@@ -102,8 +116,7 @@ def check_join(
     for origin, names in labelled.items():
         # A set with no box at all was meant as background.
         if names and (absent := sorted(used - names - set(declared.get(origin, ())))):
-            listed = ", ".join(absent[:10]) + ", ..." * (len(absent) > 10)
-            message = f"it does not label {listed}, as another set does, so any in its pictures"
+            message = f"it does not label {listed(absent)}, as another set does, so any in its pictures"
             if not settings.confirm_join:
                 raise YoloError(
                     f"{origin}: {message} would be taught as background. If it shows none, add --confirm_join; "

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -20,16 +21,23 @@ from yolo.errors import YoloError
 
 MAX_JSON_BYTES = 4 << 30
 _PEEK_BYTES = 1 << 20
-_COCO_KEY = re.compile(rb'"(categories|category_id|annotations)"')
+_IMAGES_KEY = re.compile(rb'"images"\s*:\s*\[|"image_id"')
+_LABELS_KEY = re.compile(rb'"(categories|annotations)"\s*:\s*\[|"category_id"')
+_NOT_FINITE = re.compile(rb"(?<=[:,\[\s])(NaN|-?Infinity)(?=\s*[,\]}])")  # Python's json module writes these.
 
 Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | str
 
 
 class _Image(msgspec.Struct, gc=False):
     id: Id
-    file_name: str
+    file_name: str = ""
+    filename: str = ""  # Some converters' spelling.
     width: float | None = None
     height: float | None = None
+
+
+class _Attributes(msgspec.Struct, gc=False):
+    rotation: Any = 0  # CVAT's, in degrees.
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -41,6 +49,7 @@ class _Object(msgspec.Struct, gc=False):
     bbox: Any = None
     area: float | None = None
     iscrowd: bool | int | None = None
+    attributes: _Attributes | list[Any] | str | float | None = None
 
 
 class _Category(msgspec.Struct):
@@ -61,7 +70,8 @@ def is_coco(path: Path) -> bool:
         start = file.read(_PEEK_BYTES)
         file.seek(max(file.tell(), path.stat().st_size - _PEEK_BYTES))
         ends = (start + file.read()).replace(b"\0", b"")
-    return b'"file_name"' in ends or b'"categories"' in ends if _COCO_KEY.search(ends) else False
+    is_object = ends[:64].lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"{")
+    return bool(is_object and _IMAGES_KEY.search(ends) and _LABELS_KEY.search(ends))
 
 
 def _read(path: Path) -> _File:
@@ -70,6 +80,8 @@ def _read(path: Path) -> _File:
     data = path.read_bytes()
     if b"\0" in data[:4]:
         raise YoloError(f"{path}: not UTF-8 text. Save it as UTF-8.")
+    if b"NaN" in data or b"Infinity" in data:
+        data = _NOT_FINITE.sub(b"null", data)
     try:
         return msgspec.json.decode(memoryview(data)[3 * data.startswith(codecs.BOM_UTF8) :], type=_File, strict=False)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
@@ -105,12 +117,14 @@ def find_coco(files: Sequence[Path], root: Path, pictures: Pictures) -> Found:
                 )
             seen.add(_plain(image.id))
             read = partial(_annotation, image, objects.pop(_plain(image.id), []), names)
+            name = (image.file_name or image.filename).replace("\\", "/")
+            written = path.parent / name
             try:
-                written = path.parent / image.file_name.replace("\\", "/")
-                pair = Pair(path, _find_image(written, split, pictures), read, (split,) if split else ())
+                found = _find_image(path.parent.relative_to(root), written, name, split, pictures)
+                pair = Pair(path, found, read, (split,) if split else ())
                 problems += _claim(claims, written, pair)
             except UnusableError as error:
-                problems.append(Problem(str(path), error.kind, f"image {image.id} ({image.file_name}): {error}"))
+                problems.append(Problem(str(path), error.kind, f"image {image.id} ({written.name}): {error}"))
         for image_id, orphans in objects.items():
             message = f"{len(orphans):,} annotations name the image {image_id}, which is not in `images`. Dropped."
             problems.append(Problem(str(path), "missing_image", message))
@@ -130,17 +144,32 @@ def _category_names(path: Path, content: _File) -> dict[Any, str]:
     categories = sorted(content.categories or [], key=lambda item: (isinstance(_plain(item.id), str), _plain(item.id)))
     parents = {str(item.supercategory) for item in categories if item.supercategory != item.name}
     names: dict[Any, str] = {}
+    spellings: dict[str, _Category] = {}
     for item in categories:
         name, number = clean_name(str(item.name)), _plain(item.id)
         if number not in used and (is_placeholder(name) or (number == 0 and name in parents)):
             continue
         if not name or names.setdefault(number, name) != name:
             raise YoloError(f"{path}: the category {item.id} has {'two names' if name else 'no name'}. Give it one.")
+        if number in used and (twin := spellings.setdefault(name, item)).name != item.name:
+            raise YoloError(
+                f"{path}: the categories {twin.id} ({twin.name!r}) and {item.id} ({item.name!r}) differ only in "
+                "spacing. Give them the same name if they are one class, and otherwise names that differ."
+            )
     return names
 
 
-def _find_image(written: Path, split: str | None, pictures: Pictures) -> Path:
-    found = pictures.closest(written, written.stem)
+def _find_image(home: Path, written: Path, name: str, split: str | None, pictures: Pictures) -> Path:
+    """`home` is the JSON file's folder within the set, `name` the path in the file, and `written` the two joined."""
+    folders = name.split("/")[:-1] or home.parts[-1:]
+    found = pictures.at_path(written, folders)
+    if not found and (decoded := unquote(name).rpartition("?d=")[2]) != name:  # Label Studio writes addresses.
+        written = written.parent / decoded.rpartition("/")[2]
+        found = pictures.at_path(written, decoded.split("/")[:-1])
+    if split in ("train", "val", "test") and "/" not in name:
+        # Where a folder is named for this split, a namesake in that of another is not the image.
+        own = [image for image in found if split_of_folders(image.parts[-3:-1]) in (None, "trainval", split)]
+        found = own if own or split in pictures.folders.splits else found
     if len(found) > 1:
         found = [image for image in found if image.name == written.name] or found
         found = [image for image in found if split_of_folders(image.parts[-3:-1]) == split] or found
@@ -169,7 +198,7 @@ def _boxes(pair: Pair) -> set[tuple[str, tuple[float, ...]]]:
 
 
 def _annotation(image: _Image, written: Sequence[_Object], names: Mapping[Any, str]) -> Annotation:
-    objects, faults = [], []
+    objects, faults, rotated = [], [], []
     for item in written:
         try:
             x, y, width, height = map(float, item.bbox if isinstance(item.bbox, list) else [])
@@ -187,6 +216,9 @@ def _annotation(image: _Image, written: Sequence[_Object], names: Mapping[Any, s
             # Tools that draw only boxes often write an area of 0.
             facts = CocoFacts(bool(item.iscrowd), item.area if item.area and item.area > 0 else None, *ids)
             objects.append(Object(name, (x, y, x + width, y + height), coco=facts))
+            if isinstance(item.attributes, _Attributes) and item.attributes.rotation not in (0, None, "0", "0.0", ""):
+                message = f"annotation {item.id} ({name}) is rotated, so its box may not enclose it. Kept."
+                rotated.append(("rotated_box", message))
     sides = image.width or 0, image.height or 0
     size_wh = (round(sides[0]), round(sides[1])) if all(1 <= side < math.inf for side in sides) else None
-    return Annotation(objects, "pixels", size_wh, faults, len(faults), image_id=str(image.id))
+    return Annotation(objects, "pixels", size_wh, faults + rotated, len(faults), image_id=str(image.id))

@@ -10,23 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from yolo.config.settings import RecordsSettings
-from yolo.console import progress, table
+from yolo.console import class_table, progress
 from yolo.datasets.annotation import Pair
 from yolo.datasets.classes import check_join, choose_classes, count_boxes, numbered_classes
 from yolo.datasets.layout import find_sources
 from yolo.datasets.names import read_names, write_names
-from yolo.datasets.problems import Problem, format_problems
+from yolo.datasets.problems import Problem, format_problems, without_locations
 from yolo.datasets.records import FORMAT_VERSION, INDEX_FILE, Index, Shard, open_records
 from yolo.datasets.report import REPORT_FILE, data_report
 from yolo.datasets.samples import Sample, check_pair
 from yolo.datasets.shards import plan_shards, write_shard
-from yolo.datasets.splits import Splits, assign_splits
-from yolo.datasets.tfds_metadata import write_tfds_metadata
+from yolo.datasets.splits import Splits, assign_splits, lone_split
+from yolo.datasets.tfds_metadata import TFDS_FILES, write_tfds_metadata
 from yolo.datasets.tfrecord import COCO_SCHEMA, SCHEMA
 from yolo.errors import YoloError
-from yolo.files import staged_output, write_json, write_text
+from yolo.files import write_json, write_text
+from yolo.ownership import Ledger
 from yolo.processes import worker_pool
 from yolo.runtime import cpu_count
+from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -38,37 +40,47 @@ def compile_records(settings: RecordsSettings) -> Path:
     if settings.labels:
         read_names(settings.labels)  # Its faults need not wait for the pictures.
     folders = settings.data_dir or [(settings.annotations_dir or Path()).resolve().parent]
-    source_name = "+".join(folder.resolve().name for folder in folders)
+    source_name = "+".join(_source_name(folder.resolve()) for folder in folders)
     output_dir = settings.output_dir or Path("tfrecords", source_name)
-    earlier_files = _earlier_files(output_dir)
+    ledger, earlier_files = _claim_output(output_dir, _dataset_name(source_name), settings.labels)
 
     with worker_pool(settings.workers or cpu_count()) as pool:
         sources = find_sources(settings)
         root, problems = sources[0].root, [problem for source in sources for problem in source.found.problems]
-        samples = []
+        samples, lone = [], lone_split([pair for each in sources for pair in each.found.pairs], settings.val_share)
         for source in sources:
             logger.info(source.description)
-            samples += _check_samples(pool, source.found.pairs, settings, problems)
+            pairs = [pair._replace(splits=()) for pair in source.found.pairs] if lone else source.found.pairs
+            samples += _check_samples(pool, pairs, settings, problems)
+            pairs.clear()
             source.found.pairs.clear()  # COCO's hold all its annotations.
         counts = count_boxes(samples)
+        _check_exporter(samples, counts.total())
         problems += _check_totals(counts.total(), problems, root)
 
         splits, split_problems = assign_splits(samples, settings.val_share, settings.seed)
+        logger.info(_describe_splits(samples, splits, settings.seed))
+        if lone == "trainval":
+            splits[lone] = set().union(*splits.values())
         declared = {str(source.root): source.found.classes for source in sources}
-        if all(source.format == "text" and not source.found.classes for source in sources):
+        if all(source.formats == ["text"] and not source.found.classes for source in sources):
             declared = dict.fromkeys(declared, numbered_classes(counts))
         order = [name for names in declared.values() for name in names]
         classes, class_problems = choose_classes(counts, order, settings.labels, root)
         problems += split_problems + class_problems + check_join(samples, declared, classes, settings)
 
-        summary = _summarise(samples, splits, classes, problems)
-        has_coco = any(source.format == "coco" for source in sources)
+        problems += _untrained_classes(samples, splits, classes, root)
+
+        inputs = [*(folder for source in sources for folder in source.folders), *filter(None, [settings.labels])]
+        shared_problems = without_locations(problems, inputs)
+        summary = _summarise(samples, splits, classes, shared_problems)
+        has_coco = any("coco" in source.formats for source in sources)
         if has_coco:
             ids = [pair for source in reversed(sources) for pair in source.found.category_ids]
             summary["category_ids"] = {name: number for number, name in ids if name in classes}
-        with staged_output(output_dir, INDEX_FILE, earlier_files) as scratch:
+        with ledger.staging(INDEX_FILE, earlier_files) as scratch:
             write_json(scratch / "summary.json", summary)
-            write_text(scratch / REPORT_FILE, data_report(source_name, summary, samples, problems, pool))
+            write_text(scratch / REPORT_FILE, data_report(source_name, summary, samples, shared_problems, pool))
             schema = SCHEMA | COCO_SCHEMA if has_coco else SCHEMA
             _write_records(
                 pool, scratch, _dataset_name(source_name), samples, splits, classes, schema, settings.max_side
@@ -84,11 +96,31 @@ def compile_records(settings: RecordsSettings) -> Path:
     return output_dir
 
 
-def _earlier_files(folder: Path) -> set[str]:
-    if not (folder / INDEX_FILE).exists():
-        return set()
-    index = open_records(folder).index
-    return {INDEX_FILE, *index.other_files, *(shard.file for shard in index.shards)}
+def _source_name(path: Path) -> str:
+    return path.name if not path.is_file() else path.parent.name if path.stem in ("data", "dataset") else path.stem
+
+
+def _claim_output(folder: Path, dataset: str, labels: Path | None) -> tuple[Ledger, set[str]]:
+    """The folder's ledger and the names of the earlier records in it, unless a file of the user's is in the way."""
+    ledger, earlier = Ledger(folder, "make_tfrecords"), set()
+    if (folder / INDEX_FILE).exists():
+        index = open_records(folder).index
+        earlier = {INDEX_FILE, *index.other_files, *(shard.file for shard in index.shards)}
+
+        def is_listed(path: Location) -> bool:
+            is_edited = (
+                path.name == "labels.txt" and path.read_bytes().decode(errors="replace").splitlines() != index.classes
+            )
+            return path.name in earlier and not is_edited
+
+        ledger = ledger if ledger.file.exists() else Ledger(folder, "make_tfrecords", is_listed)
+    names = {*earlier, "summary.json", REPORT_FILE, "labels.txt", *TFDS_FILES}
+    names |= {file.name for file in folder.glob(f"{dataset}-*.tfrecord-?????-of-?????")}
+    # The user's --labels may lie there. It stays if it is what would be written.
+    if labels and labels.resolve() == (folder / "labels.txt").resolve() and not ledger.owns(folder / "labels.txt"):
+        names, earlier = names - {"labels.txt"}, earlier - {"labels.txt"}
+    ledger.require_free(*(folder / name for name in sorted(names)))
+    return ledger, earlier
 
 
 def _dataset_name(folder_name: str) -> str:
@@ -107,6 +139,37 @@ def _check_samples(
         samples += [sample] if sample else []
         problems += found
     return samples
+
+
+def _check_exporter(samples: Sequence[Sample], boxes: int) -> None:
+    """Some versions of VoTT write xmin in place of ymax, which no single box gives away."""
+    values = [value for sample in samples for value in sample.ymax_is_xmin]
+    if len(values) > boxes / 2 and len(set(values)) >= 3:
+        first = next(sample.image for sample in samples if sample.ymax_is_xmin)
+        raise YoloError(
+            f"{first}: here and elsewhere, <ymax> equals <xmin> in {len(values):,} of {max(boxes, len(values)):,} "
+            "boxes, so the tool that exported them has lost their lower edges. Export the labels again."
+        )
+
+
+def _describe_splits(samples: Sequence[Sample], splits: Splits, seed: int) -> str:
+    unlisted = {index for index, sample in enumerate(samples) if not sample.splits}
+    if drawn := len(unlisted & splits.get("val", set())):
+        return f"The draw for val, with --seed={seed}, took {drawn:,} of {len(unlisted):,} images."
+    if "val" not in splits and "test" not in splits:
+        return "There is no validation split. To get one, add images, or raise --val_share."
+    return (
+        f"The held-out images stay as they are, so train takes those with no split: {len(unlisted):,}."
+        if unlisted
+        else "The splits are kept as given."
+    )
+
+
+def _untrained_classes(samples: Sequence[Sample], splits: Splits, classes: Sequence[str], root: Path) -> list[Problem]:
+    trained = count_boxes(samples[index] for index in splits.get("train") or splits.get("trainval") or ())
+    labelled, message = count_boxes(samples), "has boxes only outside the training split, so a model cannot learn it."
+    names = [name for name in classes if trained and labelled[name] and not trained[name]]
+    return [Problem(str(root), "class_not_in_train", f"{name!r} {message}") for name in names]
 
 
 def _check_totals(boxes: int, problems: Sequence[Problem], root: Path) -> list[Problem]:
@@ -150,7 +213,7 @@ def _format_counts(splits: Mapping[str, Any]) -> str:
     columns = list(splits.values())
     rows = [[name, *(split["boxes_per_class"][name] for split in columns)] for name in columns[0]["boxes_per_class"]]
     totals = [[f"all {key}", *(split[key] for split in columns)] for key in ("boxes", "images")]
-    return table([["", *splits], *rows, *totals])
+    return class_table(["", *splits], rows, totals, concern=lambda row: row[1])
 
 
 def _stored_parts(splits: Splits) -> dict[str, list[str]]:

@@ -14,10 +14,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo.console import progress
-from yolo.datasets.images import check_image, read_header, walk_files
+from yolo.datasets.images import check_image, read_header
+from yolo.datasets.listing import walk_files
 from yolo.datasets.names import clean_name, read_label_map, read_names
 from yolo.datasets.problems import UnusableError
-from yolo.datasets.records import FORMAT_VERSION, INDEX_FILE, Blocks, Index, Record, Records, Shard, Split, open_records
+from yolo.datasets.records import (
+    FORMAT_VERSION,
+    INDEX_FILE,
+    Blocks,
+    Index,
+    Record,
+    Records,
+    Shard,
+    Split,
+    image_key,
+    open_records,
+)
 from yolo.datasets.splits import in_usual_order, split_in_name, split_of_folders
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, read_examples
 from yolo.errors import YoloError
@@ -118,7 +130,7 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
     dropped = 0
     for path in progress(files, len(files), "reading", "shard"):
         name, blocks, content = relative_name(path, folder), Blocks(), hashlib.sha256()
-        records[name] = []
+        records[name], keys = [], []
         for span, example in read_examples(path):
             blocks.add(span.start)
             record, names, lost = _read_labels(path, len(records[name]), example, listed)
@@ -126,8 +138,10 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
             records[name].append(record._replace(labels=labels))
             content.update(f"{record.filename}{len(_picture(example))}{names}".encode() + record.boxes.tobytes())
             dropped += lost
+            keys.append(image_key(_picture(example)))
         if records[name]:
-            shards.append(Shard(file=name, bytes=path.stat().st_size, sha256=content.hexdigest(), blocks=blocks.runs))
+            size, digest = path.stat().st_size, content.hexdigest()
+            shards.append(Shard(file=name, bytes=size, sha256=digest, blocks=blocks.runs, image_keys="".join(keys)))
             in_folder = split_of_folders(name.split("/")[:-1])
             splits[in_folder or split_in_name(path.name) or "train"].append(name)
     if not seen:

@@ -1,9 +1,8 @@
-"""Finding and decoding pictures, the same way for records and for detection."""
+"""Decoding images, the same way for records and for detection."""
 
 import io
-import os
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +11,16 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
+from yolo.datasets.levels import has_transparency, is_deep, to_rgb
 from yolo.datasets.problems import UnusableError, read_limited
+from yolo.extras import has_extra, install_command
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 100_000
 MAX_FILE_BYTES = 512 << 20
 THUMBNAIL_SIDE = 32
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -43,36 +45,35 @@ class ImageFacts(NamedTuple):
     thumbnail: Thumbnail | None
 
 
-def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Path]:
-    """The files under a folder, in a fixed order. Links are followed, each folder once; hidden names are not."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in skip_folders)
-        base = Path(parent)
-        yield from (base / name for name in sorted(names) if not name.startswith("."))
-
-
 def read_image_bytes(path: Path) -> bytes:
     return read_limited(path, MAX_FILE_BYTES, "bad_image")
 
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
+    # Our own limit applies. A filter that lasts is used because catch_warnings does not work across threads.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    formats, is_heic = list(_FORMATS), data[4:12] in _HEIC_BRANDS
+    if is_heic and has_extra("heic"):
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+        formats.append("HEIF")
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
+        with Image.open(io.BytesIO(data), formats=formats) as image:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise UnusableError("bad_image", f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+        limits = f"{MAX_PIXELS // 10**6} megapixels, or of {MAX_SIDE:,} pixels a side"
+        raise UnusableError("bad_image", f"larger than the limit of {limits}") from None
+    except MemoryError:
+        raise UnusableError("bad_image", "too large for the memory that is free") from None
     except Image.UnidentifiedImageError:
+        if is_heic and not has_extra("heic"):
+            raise UnusableError("bad_image", f"HEIC needs yolotf[heic] ({install_command('heic')})") from None
         raise UnusableError("bad_image", "not a picture in a supported format") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnusableError("bad_image", f"damaged ({error})") from None
 
 
@@ -99,14 +100,15 @@ def check_image(data: bytes, with_thumbnail: bool = False) -> ImageFacts:
             facts = jpeg
         else:
             copy_as = None
-            if image.format == "PNG" and not image.mode.startswith("I"):
+            if image.format == "PNG" and not is_deep(image):
                 try:
                     Image.open(io.BytesIO(data), formats=["PNG"]).verify()
                     copy_as = "png" if b"IEND\xaeB`\x82" in data else None
                 except (ValueError, SyntaxError, OSError) as error:
                     damage = str(error)
+            thumbnail = _thumbnail(to_rgb(image, data)) if with_thumbnail else None
             image.load()
-            facts = ImageFacts(image.size, 1, copy_as, damage, _thumbnail(image) if with_thumbnail else None)
+            facts = ImageFacts(image.size, 1, None if has_transparency(image) else copy_as, damage, thumbnail)
         orientation = _orientation(image)
         return facts if orientation == 1 else facts._replace(orientation=orientation, copy_as=None)
 
@@ -133,9 +135,7 @@ def _check_jpeg(data: bytes) -> ImageFacts | None:
 
 def _thumbnail(image: Image.Image) -> Thumbnail:
     factor = max(1, min(image.size) // THUMBNAIL_SIDE)
-    return Thumbnail(
-        np.asarray(_to_rgb(image).convert("L").reduce(factor)), (image.width / factor, image.height / factor)
-    )
+    return Thumbnail(np.asarray(image.convert("L").reduce(factor)), (image.width / factor, image.height / factor))
 
 
 def read_header(data: bytes) -> tuple[str | None, tuple[int, int]]:
@@ -144,20 +144,12 @@ def read_header(data: bytes) -> tuple[str | None, tuple[int, int]]:
         return image.format, image.size
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    """Three 8-bit channels. Alpha is dropped, as TensorFlow drops it."""
-    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def upright_rgb(image: Image.Image) -> Image.Image:
-    """Three 8-bit channels, turned as the EXIF tag says."""
-    image.load()  # TIFF pictures turn themselves, and lose their tag, as they load.
+def upright_rgb(image: Image.Image, data: bytes | None = None) -> Image.Image:
+    """As `to_rgb`, and turned as the EXIF tag says."""
+    rgb = to_rgb(image, data)
+    image.load()  # TIFF images turn themselves, and lose their tag, as they load.
     orientation = _orientation(image)
-    return _to_rgb(image).transpose(_UPRIGHT[orientation]) if orientation != 1 else _to_rgb(image)
+    return rgb.transpose(_UPRIGHT[orientation]) if orientation != 1 else rgb
 
 
 def decode_pixels(data: bytes, upright: bool = True) -> np.ndarray:
@@ -166,18 +158,18 @@ def decode_pixels(data: bytes, upright: bool = True) -> np.ndarray:
         if image.format == "JPEG" and image.mode == "RGB" and not (upright and _orientation(image) != 1):
             with suppress(KeyError, ValueError):  # This makes no copy, but Pillow forgives more.
                 return simplejpeg.decode_jpeg(data)
-        return np.asarray(upright_rgb(image) if upright else _to_rgb(image))
+        return np.asarray(upright_rgb(image, data) if upright else to_rgb(image, data))
 
 
 def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:
     """The upright picture at this size. A JPEG is decoded no larger than it has to be."""
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
         if image.format not in ("JPEG", "MPO"):
-            return upright_rgb(image).resize(size_wh)
+            return upright_rgb(image, data).resize(size_wh)
         orientation = _orientation(image)
         stored_wh = size_wh[::-1] if orientation >= 5 else size_wh
         draft = image.draft(None, stored_wh)
-        resized = _to_rgb(image).resize(stored_wh, box=draft and draft[1])
+        resized = to_rgb(image).resize(stored_wh, box=draft and draft[1])
         return resized.transpose(_UPRIGHT[orientation]) if orientation != 1 else resized
 
 
@@ -185,7 +177,7 @@ def reencode(data: bytes, size_wh: tuple[int, int]) -> tuple[bytes, str]:
     """The upright picture at this size, and its format: JPEG where the source was lossy, otherwise PNG."""
     image, output = decode_resized(data, size_wh), io.BytesIO()
     image.info.clear()
-    if data.startswith((b"\xff\xd8", b"RIFF")):
+    if data.startswith((b"\xff\xd8", b"RIFF")) or data[4:8] == b"ftyp":
         image.save(output, "JPEG", quality=95, subsampling=0)
         return output.getvalue(), "jpeg"
     image.save(output, "PNG", compress_level=3)

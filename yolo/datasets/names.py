@@ -89,5 +89,9 @@ def read_names(path: Location, known: Collection[str] = ()) -> list[str]:
     return names
 
 
+def format_names(names: Sequence[str]) -> str:
+    return "".join(f"{name}\n" for name in names)
+
+
 def write_names(path: Location, names: Sequence[str]) -> None:
-    write_text(path, "".join(f"{name}\n" for name in names))
+    write_text(path, format_names(names))

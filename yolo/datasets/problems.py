@@ -1,7 +1,8 @@
 """Faults found in a data set."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,20 @@ def read_limited(path: Path, max_bytes: int, kind: str) -> bytes:
             return file.readall()
     except OSError as error:
         raise UnusableError(kind, f"cannot be read ({error.strerror})") from None
+
+
+def without_locations(problems: Sequence[Problem], inputs: Iterable[Path]) -> list[Problem]:
+    """For files that people share: each path starts at the name of the folder or file that the user gave."""
+    names = {str(path): path.resolve().name for path in inputs if path.is_absolute() or ".." in path.parts}
+    if not names:
+        return list(problems)
+    # The shortest comes first, so that a file inside a given folder keeps its place in it.
+    pattern = re.compile(rf"(?<![\w./])({'|'.join(map(re.escape, sorted(names, key=len)))})(?![\w-])")
+
+    def shortened(text: str) -> str:
+        return pattern.sub(lambda match: names[match[0]], text)
+
+    return [Problem(shortened(problem.file), problem.kind, shortened(problem.message)) for problem in problems]
 
 
 def group_problems(problems: Sequence[Problem]) -> dict[str, list[Problem]]:

@@ -1,12 +1,13 @@
 """An opened records folder: its classes, its splits, and the pictures in them."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, read_examples
 from yolo.errors import YoloError
@@ -17,6 +18,8 @@ FORMAT_VERSION = 1
 INDEX_FILE = "index.json"
 BLOCK_BYTES = 2 << 20
 BLOCK_RECORDS = 32
+KEY_DIGITS = 16  # An image's key is the start of its file's SHA-256, in hexadecimal.
+KEY_TYPE = ">u8"  # Of a key as bytes.
 
 
 class Blocks:
@@ -36,12 +39,15 @@ class Shard(BaseModel):
     bytes: int
     sha256: str  # Of the pictures' digests and labels: the same only for the same content.
     blocks: list[tuple[int, int]]  # The byte offset and record count of each run that is read in one go.
+    image_keys: str | None = Field(None, pattern="^[0-9a-f]*$")  # Joined, in order. Absent up to 0.3.0.
 
     @model_validator(mode="after")
     def _blocks_fill_the_file(self) -> Self:
         is_roomy = all(0 < count < end - start for start, end, count in self.spans)
         if not (self.blocks and self.blocks[0][0] == 0 and is_roomy):
             raise ValueError("its blocks do not fill it")
+        if self.image_keys is not None and len(self.image_keys) != KEY_DIGITS * self.images:
+            raise ValueError("it has more or fewer keys than images")
         return self
 
     @property
@@ -96,8 +102,30 @@ class Split:
     def images(self) -> int:
         return sum(shard.images for shard in self.shards)
 
+    @property
+    def digest(self) -> str:
+        """Of its classes, images and labels."""
+        return hashlib.sha256(repr((self.classes, [shard.sha256 for shard in self.shards])).encode()).hexdigest()
+
     def shares_shards_with(self, other: Split) -> bool:
         return not {shard.file for shard in self.shards}.isdisjoint(shard.file for shard in other.shards)
+
+    def image_keys(self) -> np.ndarray:
+        """uint64 [images]: what identifies each image, in any records that were made from the same file."""
+        keys = [shard.image_keys for shard in self.shards if shard.image_keys]
+        if len(keys) < len(self.shards):
+            keys = [image_key(record.encoded) for record in self]
+        return np.frombuffer(bytes.fromhex("".join(keys)), KEY_TYPE).astype(np.uint64)
+
+    def only(self, is_kept: np.ndarray) -> Split:
+        """The split with just the images that this mask keeps."""
+        if is_kept.all():
+            return self
+        return _PartOfSplit(self.name, self.folder, self.classes, self.shards, self, np.flatnonzero(is_kept))
+
+    def has_boxes(self) -> bool:
+        """Whether any box counts in a score."""
+        return any((~(record.difficult | record.is_crowd)).any() for record in self)
 
     def check(self) -> None:
         """Reads everything, to name the shard or picture that TensorFlow has failed on."""
@@ -151,6 +179,28 @@ class Split:
 
 
 @dataclass(frozen=True)
+class _PartOfSplit(Split):
+    whole: Split
+    numbers: np.ndarray  # Of its images in the whole, in rising order.
+
+    @property
+    def images(self) -> int:
+        return len(self.numbers)
+
+    def image_keys(self) -> np.ndarray:
+        return self.whole.image_keys()[self.numbers]
+
+    def read(self, numbers: range) -> Iterator[Record]:
+        if wanted := set(self.numbers[numbers.start : numbers.stop].tolist()):
+            span = range(min(wanted), max(wanted) + 1)
+            yield from (record for number, record in zip(span, self.whole.read(span), strict=False) if number in wanted)
+
+
+def image_key(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:KEY_DIGITS]
+
+
+@dataclass(frozen=True)
 class Records:
     folder: Location
     index: Index
@@ -159,6 +209,11 @@ class Records:
     def train_name(self) -> str:
         """The split to learn from, unless the user names one."""
         return next(name for name in ("train", "trainval", *self.index.splits) if name in self.index.splits)
+
+    @property
+    def held_out_name(self) -> str:
+        """The split to score on, unless the user names one."""
+        return "test" if "test" in self.index.splits and "val" not in self.index.splits else "val"
 
     def split(self, name: str) -> Split:
         if name not in self.index.splits:

@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     copy_as: str | None  # As in ImageFacts.
     size_wh: tuple[int, int]  # Of the upright picture, as it will be stored.
     boxes_per_class: dict[str, int]
+    ymax_is_xmin: tuple[float, ...]  # The value, for each box that has it as both. One exporter writes all so.
     packed_objects: bytes  # Millions of objects would take five times the memory as tuples.
 
     @property
@@ -47,6 +48,7 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
     try:
         annotation = pair.read()
         faults += annotation.faults
+        is_voc = annotation.units == "voc"
         if annotation.image_id is not None:  # Its file labels many pictures.
             subject = f"image {annotation.image_id} ({pair.image.name}): "
         if image:
@@ -65,6 +67,9 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
                 copy_as=image.copy_as if size_wh == image.size_wh else None,
                 size_wh=size_wh,
                 boxes_per_class=dict(Counter(item.name for item in objects)),
+                ymax_is_xmin=tuple(
+                    x1 for x1, *_, y2 in (item.corners for item in annotation.objects) if x1 == y2 and is_voc
+                ),
                 packed_objects=pickle.dumps(list(map(tuple, objects))),
             )
     except UnusableError as error:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from yolo.datasets.annotation import CocoFacts, Object
 from yolo.datasets.images import reencode
-from yolo.datasets.records import Blocks, Shard
+from yolo.datasets.metadata import without_metadata
+from yolo.datasets.records import KEY_DIGITS, Blocks, Shard
 from yolo.datasets.samples import Sample
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, write_example
 from yolo.errors import YoloError
@@ -39,17 +40,18 @@ def write_shard(
             labels = [(class_ids[item.name], item.corners) for item in objects]
             crowds = "".join(f" {number}" for number, item in enumerate(objects) if item.coco and item.coco.is_crowd)
             content.update(f"{sample.sha256}{labels}{crowds}".encode())
-        return Shard(file=path.name, bytes=file.tell(), sha256=content.hexdigest(), blocks=blocks.runs)
+        keys = "".join(sample.sha256[:KEY_DIGITS] for sample in samples)
+        return Shard(file=path.name, bytes=file.tell(), sha256=content.hexdigest(), blocks=blocks.runs, image_keys=keys)
 
 
 def _features(sample: Sample, objects: Sequence[Object], class_ids: Mapping[str, int]) -> dict[str, list]:
     with sample.image.open("rb", buffering=0) as file:
-        data, image_format, digest = file.readall(), sample.copy_as, sample.sha256
+        data, image_format = file.readall(), sample.copy_as
     if len(data) != sample.file_bytes:
         raise YoloError(f"{sample.image}: it changed during the conversion. Run the command again.")
-    if image_format is None:
-        data, image_format = reencode(data, sample.size_wh)
-        digest = hashlib.sha256(data).hexdigest()
+    data, image_format = (without_metadata(data), image_format) if image_format else reencode(data, sample.size_wh)
+    is_unchanged = sample.copy_as and len(data) == sample.file_bytes
+    digest = sample.sha256 if is_unchanged else hashlib.sha256(data).hexdigest()
     name = os.fsencode(sample.image.name)
     return {
         "image/encoded": [data],

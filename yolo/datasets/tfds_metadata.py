@@ -9,6 +9,11 @@ from yolo.datasets.records import Shard
 from yolo.files import write_json
 
 _LABEL_KEY = "image/object/class/label"
+TFDS_FILES = _INFO_FILE, _FEATURES_FILE, _NAMES_FILE = (
+    "dataset_info.json",
+    "features.json",
+    f"{_LABEL_KEY.replace('/', '-')}.labels.txt",
+)
 
 
 def write_tfds_metadata(
@@ -23,14 +28,14 @@ def write_tfds_metadata(
         for name, shards in splits.items()
     ]
     info = {"name": dataset, "version": "1.0.0", "fileFormat": "tfrecord", "splits": split_infos}
-    write_json(folder / "dataset_info.json", info)
+    write_json(folder / _INFO_FILE, info)
 
     # Labels start at 1, so name 0 is a placeholder, and TFDS wants it to differ from every class.
     placeholder = "background"
     while placeholder in classes:
         placeholder = f"_{placeholder}"
-    write_names(folder / f"{_LABEL_KEY.replace('/', '-')}.labels.txt", [placeholder, *classes])
-    write_json(folder / "features.json", _feature("", len(classes) + 1, schema))
+    write_names(folder / _NAMES_FILE, [placeholder, *classes])
+    write_json(folder / _FEATURES_FILE, _feature("", len(classes) + 1, schema))
 
 
 def _typed(class_name: str, kind: str, content: Any) -> dict[str, Any]:

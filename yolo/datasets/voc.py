@@ -11,7 +11,7 @@ from lxml import etree
 
 from yolo.datasets.annotation import Annotation, Found, Object, Pair
 from yolo.datasets.names import clean_name
-from yolo.datasets.pairing import Pictures, one_pair_per_picture, only_picture
+from yolo.datasets.pairing import Pictures, only_picture
 from yolo.datasets.problems import Problem, UnusableError, read_limited
 
 MAX_XML_BYTES = 16 << 20
@@ -40,8 +40,7 @@ def find_voc(xmls: Sequence[Path], pictures: Pictures, encoding: str | None) -> 
             pairs.append(Pair(xml, _find_image(xml, pictures, encoding), partial(read_voc, xml, encoding)))
         except UnusableError as error:
             problems.append(Problem(str(xml), error.kind, str(error)))
-    pairs, rivals = one_pair_per_picture(pairs)
-    return Found(pairs, problems + rivals)
+    return Found(pairs, problems)
 
 
 def _find_image(xml: Path, pictures: Pictures, encoding: str | None) -> Path:

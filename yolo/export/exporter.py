@@ -1,6 +1,5 @@
 """Writing an export folder. No file is left there until it has been reloaded and compared with the model."""
 
-import hashlib
 import importlib
 import logging
 from pathlib import Path
@@ -8,18 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo.config.settings import Format, FreezeSettings
+from yolo.config.settings import MAX_BOXES, Format, FreezeSettings
 from yolo.console import table
-from yolo.datasets.images import walk_files
-from yolo.datasets.records import Split
+from yolo.datasets.listing import walk_files
+from yolo.datasets.records import Records, Split
 from yolo.errors import YoloError
 from yolo.export import samples
 from yolo.export.comparison import probe_pictures
+from yolo.export.folder import model_digest, plan_handover
 from yolo.export.job import Job
 from yolo.export.proof import Prover, naming_layers
 from yolo.extras import Extra, install_command, opencv_reads, require_extra
-from yolo.files import staged_output, write_json
-from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
+from yolo.files import write_json
+from yolo.runs.export_info import INFO_FILE, ExportInfo
+from yolo.runs.folder import run_of
 from yolo.runs.locate import DarknetModel, locate_from_settings
 from yolo.runtime import start_tensorflow
 
@@ -31,18 +32,19 @@ REAL_PROBES = 4
 
 class _Writer(NamedTuple):
     module: str  # In this package, with a function `files(job)`.
+    names: str  # Of its files. A bare suffix stands for the variants of `Job.variants`.
     extra: Extra | None = None
     precisions: tuple[str, ...] = ()  # Beside float32.
 
 
 WRITERS: dict[Format, _Writer] = {
-    "pb": _Writer("frozen_graph"),
-    "darknet": _Writer("darknet_files"),
-    "onnx": _Writer("onnx_files", "onnx", ("float16",)),
-    "tflite": _Writer("tflite", "tflite", ("float16", "int8")),
-    "saved_model": _Writer("saved_model"),
-    "opencv": _Writer("opencv_graph", "opencv"),
-    "coreml": _Writer("coreml", "coreml", ("float16",)),
+    "pb": _Writer("frozen_graph", "model.pb"),
+    "darknet": _Writer("darknet_files", "model.cfg model.weights model.names"),
+    "onnx": _Writer("onnx_files", ".onnx", "onnx", ("float16",)),
+    "tflite": _Writer("tflite", ".tflite", "tflite", ("float16", "int8")),
+    "saved_model": _Writer("saved_model", "saved_model"),
+    "opencv": _Writer("opencv_graph", "model_opencv.pb", "opencv"),
+    "coreml": _Writer("coreml", ".mlpackage", "coreml", ("float16",)),
 }
 DEFAULT_FORMATS: dict[str, tuple[Format, ...]] = {
     "float32": ("pb", "darknet"),
@@ -62,29 +64,50 @@ def export_model(settings: FreezeSettings) -> Path:
     folder = settings.output_dir or home / "export"
     if model.path.resolve().parent == folder.resolve():
         raise YoloError(f"{folder}: the model's own weights are in this folder. Choose another --output_dir.")
-    records = samples.open_samples(settings)
+    info, records = _describe(model), samples.open_samples(settings)
+    job = Job(model, _with_limits(settings, model, records))
+    handover = plan_handover(folder, _file_names(job, formats), info.model_sha256)
     train = records.split(records.train_name) if records else None
-    val = records.split(settings.split) if records and settings.precision == "int8" else None
-    info = _describe(model)
-    earlier = read_export_info(folder) if (folder / INFO_FILE).exists() else None
-    replaceable = {INFO_FILE, *earlier.files} if earlier else set()
+    val = records.split(settings.split or records.held_out_name) if records and settings.precision == "int8" else None
+    info.resized = samples.score_resized(model, settings, records) if settings.image_size else None
 
-    with staged_output(folder, INFO_FILE, replaceable) as scratch:
-        written = _write_and_check(Job(model, settings), formats, scratch, train, val)
-        # Other formats of the same model stay. Those of another model would no longer match model.json.
-        if earlier and earlier.model_sha256 == info.model_sha256:
-            info.files |= {name: facts for name, facts in earlier.files.items() if (folder / name).exists()}
-            replaceable -= info.files.keys() - written.keys()
-        if earlier:
-            _require_no_additions(folder, {name: earlier.files[name] for name in replaceable - {INFO_FILE}})
-        info.files |= written
-        write_json(scratch / INFO_FILE, info.model_dump())
+    with handover.ledger.staging(INFO_FILE, handover.leaving, handover.keep_in) as scratch:
+        written = _write_and_check(job, formats, scratch, train, val)
+        info.files = handover.staying | written
+        write_json(scratch / INFO_FILE, info.model_dump(exclude={"resized"} if info.resized is None else None))
 
-    replaced = ", in place of an earlier model" if earlier and earlier.model_sha256 != info.model_sha256 else ""
+    replaced = ", in place of an earlier model" * handover.replaces_a_model
     logger.info(f"Wrote to {folder}{replaced}:\n{_tabulate(folder, written)}")
+    if handover.keep_in:
+        logger.info(f"The earlier model had other formats, so its files are kept, in {handover.keep_in}.")
     if "coreml" in formats:
         logger.info("Core ML runs only on a Mac, so its numbers have not been checked. Compare them there.")
     return folder
+
+
+def _file_names(job: Job, formats: list[Format]) -> list[str]:
+    names = []
+    for writer in map(WRITERS.__getitem__, formats):
+        precision = job.settings.precision if job.settings.precision in writer.precisions else "float32"
+        variants = [
+            name for name, nms in job.variants(writer.names, precision) if not (nms and writer.extra == "coreml")
+        ]
+        names += variants if writer.names.startswith(".") else writer.names.split()
+    return names
+
+
+def _with_limits(settings: FreezeSettings, model: DarknetModel, records: Records | None) -> FreezeSettings:
+    """Raises the limits on a file's boxes that the user has not set, to twice what the most crowded image has."""
+    run = run_of(model.path)
+    crowds = [most] if run and (most := run.info().most_boxes) else []
+    if records := records or (None if crowds else samples.records_at_hand(model)):
+        crowds.append(samples.most_boxes(records.split(records.train_name)))
+    wanted = zip(("max_per_class", "max_detections"), np.max([(0, 0), *crowds], axis=0).tolist(), strict=True)
+    limits = {name: min(2 * most, MAX_BOXES) for name, most in wanted if name not in settings.model_fields_set}
+    if raised := {name: limit for name, limit in limits.items() if limit > getattr(settings, name)}:
+        flags = " ".join(f"--{name}={limit}" for name, limit in raised.items())
+        logger.info(f"The training images are crowded, so files with NMS get {flags}.")
+    return settings.model_copy(update=raised)
 
 
 def _choose_formats(settings: FreezeSettings) -> list[Format]:
@@ -103,9 +126,6 @@ def _choose_formats(settings: FreezeSettings) -> list[Format]:
 
 def _describe(model: DarknetModel) -> ExportInfo:
     network, (width, height) = model.network, model.network.size_wh
-    digest = hashlib.sha256(repr((network.to_cfg(), model.names)).encode())
-    for array in model.arrays.values():
-        digest.update(array.tobytes())
     preprocessing: dict[str, Any] = {
         "channels": "RGB",
         "range": [0, 1],
@@ -117,7 +137,7 @@ def _describe(model: DarknetModel) -> ExportInfo:
     return ExportInfo(
         **model.info.model_dump(include=set(ExportInfo.model_fields)),
         preprocessing=preprocessing | {"blobFromImage": blob},
-        model_sha256=digest.hexdigest(),
+        model_sha256=model_digest(model),
         files={},
     )
 
@@ -154,12 +174,6 @@ def _write_and_check(
 def _contents(path: Path) -> list[str]:
     """The files in an export that is a folder."""
     return sorted(file.relative_to(path).as_posix() for file in walk_files(path))
-
-
-def _require_no_additions(folder: Path, leaving: dict[str, dict[str, Any]]) -> None:
-    for name, facts in leaving.items():
-        if added := set(_contents(folder / name)) - set(facts.get("contents", ())):
-            raise YoloError(f"{folder / name / min(added)}: would be lost. Move it, or choose another --output_dir.")
 
 
 def _tabulate(folder: Path, written: dict[str, dict[str, Any]]) -> str:

@@ -13,18 +13,21 @@ from yolo.config.settings import AddNmsSettings
 from yolo.errors import YoloError, one_line
 from yolo.export.comparison import nms_difference, probe_pictures, trial_suppression
 from yolo.export.onnx_nms import MIN_OPSET, describe, end_in_nms
-from yolo.files import require_file, write_bytes
+from yolo.files import require_file
 from yolo.inference.engine import Outputs, as_rows, fractions
 from yolo.inference.onnx_engine import Session
 from yolo.model.onnx_graph import BATCH, OnnxGraph
-from yolo.runs.export_info import ModelInfo, Suppression
+from yolo.ownership import Ledger
+from yolo.runs.export_info import END_TO_END, ModelInfo, Suppression, why_not_detectable
+from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
 GREY = 114  # These models are trained on pictures letterboxed with it.
 PROBE_SIDE = 640  # Where the file leaves its size open and names none.
 TOLERANCE = 1e-3
-_MARK = " NMS added by yolotf."  # Only a file with this is ever replaced.
+_MARK = " NMS added by yolotf."
+LEAST_PIXELS = 10  # Boxes in pixels reach at least this somewhere. Raw offsets and fractions do not.
 
 
 class Layout(NamedTuple):
@@ -41,6 +44,10 @@ LAYOUTS = {"yolov8": Layout(1, 4), "yolov5": Layout(2, 5)}
 
 def add_nms(settings: AddNmsSettings) -> None:
     source, target = require_file(settings.input, "an ONNX file"), settings.output
+    ledger = Ledger(target.parent, "add_nms", _has_our_nms)
+    if target.exists() and target.samefile(source):
+        raise YoloError(f"{target}: would be overwritten, and it is the input. Choose another --output.")
+    ledger.require_free(target)
     model = _load(settings)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
@@ -55,9 +62,16 @@ def add_nms(settings: AddNmsSettings) -> None:
         found = ", ".join(f"{name} {list(np.shape(output))}" for name, output in outputs.items())
         raise YoloError(f"{source}: its outputs are {found}. Give a file with one of [B, 4+C, A] or [B, A, 5+C].")
     names, output = _names(metadata), outputs[candidates[0].name]
+    if settings.layout == "auto" and _is_list_of_boxes(output, names):
+        raise YoloError(f"{source}: this needs no NMS. {END_TO_END}")
     kind = _choose_layout(settings, output, names)
     layout, suppression = LAYOUTS[kind], Suppression.of(settings)
 
+    if probe.ndim == 4 and 0 < np.abs(layout.rows(output)[..., :4]).max() < LEAST_PIXELS:
+        raise YoloError(
+            f"{source}: its boxes are not decoded to pixels: no position or size reaches {LEAST_PIXELS}. "
+            "Export it with the decoding inside, which for YOLOX is --decode_in_inference."
+        )
     expected = _decode(layout.rows(output), layout)
     side = max(1, round(float(np.median(np.abs(expected["boxes"])))))  # Differences count as shares of this.
     expected["boxes"] /= side
@@ -72,21 +86,19 @@ def add_nms(settings: AddNmsSettings) -> None:
         raise YoloError(f"{source}: with NMS added, it does not give its own boxes. Nothing was written.")
 
     classes = expected["scores"].shape[2]
-    if probe.ndim == 4 and probe.shape[1] == 3 and ("imgsz" in metadata or _is_fixed(session.input.shape[2:])):
+    if not (obstacle := why_not_detectable(model)):
         height, width = probe.shape[2:]
         names = names or list(map(str, range(classes)))
         info = ModelInfo(
             classes=names, width=width, height=height, resize="letterbox", grey=GREY, suppression=suppression
         )
         describe(result, info)
-    data = result.SerializeToString(deterministic=True)
-    if target.exists() and (target.samefile(source) or not _has_our_nms(target.read_bytes())):
-        raise YoloError(f"{target}: would be overwritten. Move it, or choose another --output.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    write_bytes(target, data)
+    ledger.write(target, result.SerializeToString(deterministic=True))
     logger.info(
         f"Wrote {target}: {kind}'s layout with {classes} classes, ending in "
         f"{' and '.join(value.name for value in result.graph.output)}. Reloaded, it differs by {difference:.1e}."
+        + f" {obstacle}"
+        * bool(obstacle)
     )
 
 
@@ -106,15 +118,23 @@ def _load(settings: AddNmsSettings) -> onnx.ModelProto:
     if any("NMS" in node.op_type or node.op_type == "NonMaxSuppression" for node in model.graph.node):
         raise YoloError(f"{path}: this already has NMS inside. Give the file without it.")
     if metadata.get("end2end") == "True":
-        raise YoloError(f"{path}: this is an end-to-end model, which needs no NMS. Use it as it is.")
+        raise YoloError(f"{path}: this needs no NMS. {END_TO_END}")
     if metadata.get("task", "detect") != "detect":
         raise YoloError(f"{path}: its task is {metadata['task'][:40]!r}. Give a model that only detects.")
     return model
 
 
-def _has_our_nms(data: bytes) -> bool:
+def _is_list_of_boxes(output: np.ndarray, names: list[str]) -> bool:
+    """Whether the rows are x1, y1, x2, y2, score and class. YOLOv5 with one class has six columns too."""
+    if output.shape[2] != 6 or not output.size:
+        return False
+    labels, has_corners = output[..., 5], (output[..., 2:4] >= output[..., :2]).mean() > 0.9
+    return bool((labels == np.round(labels)).all() and (len(names) > 1 or labels.max() > 1 or has_corners))
+
+
+def _has_our_nms(path: Location) -> bool:
     with suppress(DecodeError):
-        return onnx.ModelProto.FromString(data).graph.doc_string.endswith(_MARK)
+        return onnx.ModelProto.FromString(path.read_bytes()).graph.doc_string.endswith(_MARK)
     return False
 
 
@@ -129,10 +149,6 @@ def _names(metadata: dict[str, str]) -> list[str]:
     if isinstance(names, dict):
         names = [names.get(label, names.get(str(label), label)) for label in range(len(names))]
     return list(map(str, names)) if isinstance(names, list) else []
-
-
-def _is_fixed(shape: list[Any]) -> bool:
-    return all(isinstance(side, int) for side in shape)
 
 
 def _probe(shape: list[Any], metadata: dict[str, str]) -> np.ndarray:
@@ -164,7 +180,10 @@ def _choose_layout(settings: AddNmsSettings, output: np.ndarray, names: list[str
         raise YoloError(f"{settings.input}: an output of {list(output.shape)} fits both layouts. Give --layout.")
     kind = min(kinds, key=classes)
     if not has_scores(kind):
-        logger.warning(f"{settings.input}: read as {kind}, some scores lie outside 0..1. Is --layout right?")
+        message = f"{settings.input}: read as {kind}, some scores lie outside 0..1."
+        if settings.layout == "auto":
+            raise YoloError(f"{message} Export it with its sigmoid inside, or give --layout if they are meant to.")
+        logger.warning(f"{message} Is --layout right?")
     return kind
 
 

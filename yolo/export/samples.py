@@ -2,36 +2,88 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from yolo.config.settings import FreezeSettings
-from yolo.console import progress, table
+from yolo.config.values import ImageSize
+from yolo.console import class_table, progress
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import Record, Records, Split
-from yolo.errors import YoloError
+from yolo.errors import YoloError, listed
 from yolo.inference.detector import Detector
-from yolo.inference.evaluation import detect_split, format_score, map_labels, prepare_split
+from yolo.inference.evaluation import detect_split, format_score, map_labels, prepare_split, score_images
+from yolo.inference.loading import load_detector
 from yolo.inference.resizing import prepare
+from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.runs.export_info import ModelInfo
-from yolo.runs.locate import records_of_run
+from yolo.runs.folder import run_of
+from yolo.runs.locate import DarknetModel, locate_model
+from yolo.runs.training_images import records_of, require_records
 
 logger = logging.getLogger(__name__)
 
 SPREAD_PICTURES = 100  # For calibration, from all over the split...
 PICTURES_PER_CLASS = 5  # ...and then more, until each class is in this many.
+COUNTED_IMAGES = 2000  # To find how crowded the images are.
+MAX_RESIZING_DROP = 0.1  # Of the mAP50-95, before a warning.
 
 
 def open_samples(settings: FreezeSettings) -> Records | None:
     data = settings.data
     if data is None and settings.precision == "int8":
-        data = records_of_run(settings.model, "int8 is calibrated and scored on your pictures")
+        data = require_records(settings.model, "int8 is calibrated and scored on your pictures")
     return open_any_records(data) if data else None
+
+
+def records_at_hand(model: DarknetModel) -> Records | None:
+    """Those of the model's run, if they are still there and whole."""
+    with suppress(YoloError):
+        if data := records_of(run_of(model.path)):
+            records = open_any_records(data)
+            return records if all(map(records.split, records.index.splits)) else None
+    return None
+
+
+def most_boxes(split: Split) -> tuple[int, int]:
+    """In one of its first images: of one class, and of all."""
+    counts = [
+        np.bincount(record.labels, minlength=1) for record in split.read(range(min(split.images, COUNTED_IMAGES)))
+    ]
+    return int(max(map(np.max, counts))), int(max(map(np.sum, counts)))
+
+
+def score_resized(model: DarknetModel, settings: FreezeSettings, records: Records | None) -> dict[str, Any] | None:
+    """Prints and returns what --image_size does to the scores, since a network suits its training size."""
+    own = locate_model(settings.model, settings.weights, settings.labels, None, settings.checkpoint)
+    if own.info.size_wh == model.info.size_wh:
+        return None
+    own_size, size = ImageSize(*own.info.size_wh), ImageSize(*model.info.size_wh)
+    records = records or records_at_hand(model)
+    name = records and (settings.split or records.held_out_name)
+    split = records.split(name) if records and name and (settings.split or name in records.index.splits) else None
+    if not (split and split.has_boxes()) or (not settings.data and set(model.names).isdisjoint(split.classes)):
+        logger.warning(
+            f"the model's own input is {own_size}, and at {size} it may be much less accurate. "
+            "Give --data with a validation split to have both scored."
+        )
+        return None
+    reports = [score_images(_detect(load_detector(each), split), split.classes) for each in (own, model)]
+    before, after = ({"ap": report["coco"]["ap"], "ap50": report["ap50"]} for report in reports)
+    rows = [[str(at), *map(format_score, scores.values())] for at, scores in ((own_size, before), (size, after))]
+    logger.info(f"On the {split.images:,} images of {split.name}:\n{class_table(['input', 'mAP50-95', 'AP50'], rows)}")
+    if after["ap"] < (1 - MAX_RESIZING_DROP) * before["ap"]:
+        logger.warning(
+            f"at {size}, mAP50-95 falls from {before['ap']:.3f} to {after['ap']:.3f}. "
+            f"To win it back, fine-tune the model with --image_size={size}."
+        )
+    return {"split": split.name, str(own_size): before, str(size): after}
 
 
 def spread(split: Split, count: int) -> dict[int, Record]:
@@ -51,7 +103,7 @@ def calibration_records(split: Split, names: list[str]) -> list[Record]:
             if not (short := {label for label in short if seen[label] < PICTURES_PER_CLASS}):
                 break
     if absent := [split.classes[label] for label in sorted(short) if not seen[label]]:
-        logger.warning(f"{split.folder}: {split.name} has no picture of {', '.join(absent)} to calibrate on.")
+        logger.warning(f"{split.folder}: {split.name} has no picture of {listed(absent)} to calibrate on.")
     return list(chosen.values())
 
 
@@ -71,7 +123,8 @@ def compare_scores(model: Detector, reduced: Detector, split: Split, limit: floa
     per_class: dict[str, Any] = {name: {"float32": before[name], "int8": after[name]} for name in before}
     means = {"float32": mean_score(list(before.values())), "int8": mean_score(list(after.values()))}
     rows = [[name, *map(format_score, pair.values())] for name, pair in [*per_class.items(), ("all", means)]]
-    logger.info(f"AP50 on the {split.images:,} images of {split.name}:\n{table([['', 'float32', 'int8'], *rows])}")
+    shown = class_table(["", "float32", "int8"], rows[:-1], rows[-1:], lambda row: after[row[0]] - before[row[0]])
+    logger.info(f"AP50 on the {split.images:,} images of {split.name}:\n{shown}")
     worst = max(before, key=lambda name: before[name] - after[name])
     if (drop := before[worst] - after[worst]) > limit:
         raise YoloError(
@@ -81,8 +134,11 @@ def compare_scores(model: Detector, reduced: Detector, split: Split, limit: floa
     return {"split": split.name, **means, "per_class": per_class}
 
 
-def _class_scores(detector: Detector, split: Split) -> dict[str, float]:
+def _detect(detector: Detector, split: Split) -> list[ImageBoxes]:
     prepared = progress(prepare_split(detector, split), split.images, "scoring")
-    pictures = detect_split(detector, prepared, map_labels(detector.names, split))
-    scores = zip(split.classes, voc_scores(pictures, len(split.classes)), strict=True)
+    return detect_split(detector, prepared, map_labels(detector.names, split))
+
+
+def _class_scores(detector: Detector, split: Split) -> dict[str, float]:
+    scores = zip(split.classes, voc_scores(_detect(detector, split), len(split.classes)), strict=True)
     return {name: score.ap50 for name, score in scores if score.ap50 is not None}

@@ -9,6 +9,7 @@ from yolo.export.tensorflow_nms import best_rows, named_outputs
 from yolo.files import write_text
 from yolo.model.forward import predict
 from yolo.model.frozen_ops import FrozenOps
+from yolo.pipeline.decoding import decode_png
 from yolo.runs.export_info import EMBEDDED_KEY, SAVED_MODEL_ASSETS, ModelInfo, Suppression
 
 HEADER_BYTES = 1 << 17  # A JPEG's EXIF block is one of its first, and under 64 kB.
@@ -68,7 +69,9 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
         pixels = tf.transpose(pixels, tf.where(turn >= 4, [1, 0, 2], [0, 1, 2]))
         return tf.reverse(pixels, tf.where([turn % 4 >= 2, (turn + 1) % 4 >= 2])[:, 0])
 
-    return tf.cond(tf.io.is_jpeg(data), jpeg, lambda: tf.io.decode_image(data, 3, expand_animations=False))
+    kind = tf.where(tf.io.is_jpeg(data), 0, tf.where(tf.strings.substr(data, 0, 4) == b"\x89PNG", 1, 2))
+    others = lambda: decode_png(data), lambda: tf.io.decode_image(data, 3, expand_animations=False)
+    return tf.switch_case(kind, [jpeg, *others])
 
 
 def _orientation(jpeg: tf.Tensor) -> tf.Tensor:

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 FOLDER_VARIABLE = "YOLOTF_WEIGHTS_DIR"
 MIRROR_VARIABLE = "YOLOTF_WEIGHTS_URL"
 BACKBONE_FILE = "model.safetensors"
+BACKBONE_REVISION = "331fb803779522b685cf942e15f914fb6741c1eb"
 TIMEOUT_SECONDS = 4  # For connecting, and for each read.
 
 
@@ -65,20 +66,23 @@ def find_weights(weights: Path | str) -> Path:
         return weights
     if weights == BACKBONE and (own := in_users_folder(BACKBONE_FILE)):
         return own
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # It is read on import, and covers hf-xet too.
     import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    repository = weights.removeprefix(HUB_PREFIX)
+    repository, _, given = weights.removeprefix(HUB_PREFIX).partition("@")
+    # The usual backbone is public, so the user's token is not sent for it.
+    revision, token = (BACKBONE_REVISION, False) if weights == BACKBONE else (given or None, None)
     try:
         # The cached copy comes first, so that a run resumes from the same bytes, also offline.
-        cached = huggingface_hub.try_to_load_from_cache(repository, BACKBONE_FILE)
+        cached = huggingface_hub.try_to_load_from_cache(repository, BACKBONE_FILE, revision=revision)
         if isinstance(cached, str):
             return Path(cached)
         logger.info(f"Downloading {weights} from the Hugging Face Hub, once.")
         # The download retries for a long time. This asks once, so a machine that is offline finds out at once.
-        url = huggingface_hub.hf_hub_url(repository, BACKBONE_FILE)
-        huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
-        return Path(huggingface_hub.hf_hub_download(repository, BACKBONE_FILE))
+        url = huggingface_hub.hf_hub_url(repository, BACKBONE_FILE, revision=revision)
+        huggingface_hub.get_hf_file_metadata(url, token=token, timeout=TIMEOUT_SECONDS)
+        return Path(huggingface_hub.hf_hub_download(repository, BACKBONE_FILE, revision=revision, token=token))
     except Exception as error:  # Its failures come from several libraries, with no common class.
         raise UnavailableError(
             f"{weights}: its {BACKBONE_FILE} could not be downloaded ({type(error).__name__}). "

@@ -1,5 +1,6 @@
 """Pictures in, boxes out: the same resizing and suppression for every engine and every command."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -21,6 +22,8 @@ from yolo.inference.suppression import suppress, survivors
 from yolo.runs.export_info import ModelInfo
 from yolo.threads import map_ahead
 
+logger = logging.getLogger(__name__)
+
 ImageArg = PathArg | Image.Image | np.ndarray
 
 
@@ -37,6 +40,7 @@ class Detector:
         self.names, self.image_size = list(info.classes), info.size_wh
         self.score_floor = info.suppression.score_threshold if info.suppression else 0.0
         self.engine, self.info = engine, info
+        self._has_met_limit = False
 
     @property
     def ahead(self) -> int:
@@ -46,10 +50,26 @@ class Detector:
     def detect(
         self,
         images: ImageArg | Iterable[ImageArg],
-        score_threshold: float = SCORE_THRESHOLD,
-        iou_threshold: float = IOU_THRESHOLD,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
     ) -> list[Detections]:
-        """One result for each image. An image is a path, a PIL image or a uint8 RGB array; EXIF turns are applied."""
+        """One result for each image.
+
+        Args:
+            images: Paths, PIL images or uint8 RGB arrays. EXIF turns are applied.
+            score_threshold: The lowest score to report. By default 0.25, or `score_floor` if that is higher.
+            iou_threshold: The most that two boxes of a class may overlap. By default 0.45, or that of a file's NMS.
+
+        Raises:
+            YoloError: An image cannot be read, or a threshold asks for boxes that the model's own NMS has dropped.
+        """
+        if score_threshold is None:
+            score_threshold = SCORE_THRESHOLD
+        elif score_threshold < self.score_floor:
+            raise YoloError(
+                f"score_threshold={score_threshold:g}: this model reports no score below {self.score_floor:g}. "
+                "Ask for at least that, or load its run folder or a file with no NMS inside."
+            )
         if isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4):
             images = [images]
         is_alone = isinstance(images, list | tuple) and len(images) == 1
@@ -66,13 +86,24 @@ class Detector:
             raise YoloError(f"in {self.engine.name}, this model does not give its heads. Load its cfg or run folder.")
         return [outputs[f"head_{number}"] for number in range(sum(name.startswith("head_") for name in outputs))]
 
+    def iou_limit(self, given: float | None) -> float:
+        """The IoU threshold that applies."""
+        own = self.info.suppression.iou_threshold if self.info.suppression else 1
+        if given is not None and given > own:
+            raise YoloError(
+                f"an IoU threshold of {given:g} cannot apply: the NMS inside this model drops overlaps above {own:g}. "
+                f"Use a file with no NMS inside, or export it again with --iou_threshold={given:g}."
+            )
+        return given if given is not None else own if own < 1 else IOU_THRESHOLD
+
     def prepare(self, image: ImageArg) -> Prepared:
         return prepare(_to_array(image), self.info)
 
     def detect_prepared[Tag](
-        self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float
+        self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float | None
     ) -> Iterator[tuple[Tag, Detections]]:
         """Like `detect`, for streams of any length. A picture's tag comes back with its result."""
+        iou_threshold = self.iou_limit(iou_threshold)
         remaining, workers = iter(pictures), self.engine.workers
         batches = iter(lambda: list(islice(remaining, self.engine.batch_size)), [])
         first = list(islice(batches, workers))
@@ -106,9 +137,23 @@ class Detector:
                 f"the model gives class {rows[:, 5].max():g}, but has {len(self.names)} names. "
                 "Give --labels that list every class from 0 on, which is often the background."
             )
+        self._report_limit(rows[rows[:, 4] > score_threshold, 5])
         best, rows = float(rows[:, 4].max(initial=0)), rows[rows[:, 4] > score_threshold]
         rows = rows[survivors(rows[:, :4], rows[:, 4], rows[:, 5], iou_threshold)]
         return rows[:, :4] / (self.image_size * 2), rows[:, 4], rows[:, 5].astype(np.int64), best
+
+    def _report_limit(self, labels: np.ndarray) -> None:
+        """Warns, once, if an image has as many boxes as the model's own NMS can give."""
+        if (limits := self.info.suppression) is None or self._has_met_limit:
+            return
+        counts = {"max_per_class": np.bincount(labels.astype(int), minlength=1).max(), "max_detections": len(labels)}
+        for name, count in counts.items():
+            if count == getattr(limits, name) and not self._has_met_limit:
+                self._has_met_limit = True
+                logger.warning(
+                    f"an image has reached this file's limit of {count:,} boxes, so more may have been cut off. "
+                    f"Export it again with a higher --{name}."
+                )
 
 
 def _to_array(image: ImageArg) -> np.ndarray:

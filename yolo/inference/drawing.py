@@ -12,7 +12,6 @@ from yolo.inference import fonts
 from yolo.inference.detections import Detections
 from yolo.pages import class_colour
 
-SIGNATURE = "yolotf"  # In each drawn file, so that only our own are ever replaced.
 MAX_NAME_LETTERS = 60
 MAX_AVOIDED = 100  # A name keeps clear of this many of the best.
 Corners = tuple[int, int, int, int]

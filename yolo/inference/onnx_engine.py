@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import onnxruntime
 
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
@@ -15,7 +14,9 @@ from yolo.inference.engine import Engine, Outputs, Runner, fractions
 from yolo.model.folding import Folded
 from yolo.model.onnx_ops import OnnxOps, build_onnx
 from yolo.model.onnx_winograd import WinogradOnnxOps
-from yolo.runtime import cpu_count
+from yolo.runtime import cpu_count, import_onnxruntime
+
+onnxruntime = import_onnxruntime()
 
 _GPU = "CUDAExecutionProvider"
 _TYPES = {"tensor(float16)": np.float16, "tensor(double)": np.float64}

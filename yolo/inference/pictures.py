@@ -2,21 +2,25 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from yolo.config.settings import DetectSettings
-from yolo.datasets.images import IMAGE_SUFFIXES, decode_pixels, read_image_bytes, walk_files
+from yolo.datasets.images import decode_pixels, read_image_bytes
+from yolo.datasets.listing import ending, images_among, signed_exif, walk_files
 from yolo.datasets.problems import UnusableError
-from yolo.errors import YoloError
-from yolo.files import open_atomic
+from yolo.errors import YoloError, listed
 from yolo.inference.detections import Detections
 from yolo.inference.detector import Detector
-from yolo.inference.drawing import SIGNATURE, draw_detections
+from yolo.inference.drawing import draw_detections
 from yolo.inference.resizing import Prepared
+from yolo.inference.video import SUFFIXES as VIDEO_SUFFIXES
+from yolo.inference.video import is_drawn_video
+from yolo.ownership import Ledger
 from yolo.threads import map_ahead
 
 logger = logging.getLogger(__name__)
@@ -37,8 +41,9 @@ class Pictures:
 
     unit = "picture"
 
-    def __init__(self, settings: DetectSettings) -> None:
-        self._settings, self._jobs = settings, _plan_jobs(settings)
+    def __init__(self, settings: DetectSettings, ledger: Ledger) -> None:
+        self._settings, self._ledger, self._jobs = settings, ledger, _plan_jobs(settings)
+        ledger.require_free(*(job.drawn for job in self._jobs if job.drawn))
         self.count = len(self._jobs)
 
     def detect(self, detector: Detector) -> Iterator[tuple[dict[str, Any], Detections]]:
@@ -58,7 +63,9 @@ class Pictures:
 
         loaded = filter(None, map_ahead(load, self._jobs, detector.ahead))
         found = detector.detect_prepared(loaded, settings.score_threshold, settings.iou_threshold)
-        for job, detections in map_ahead(_draw, found, detector.ahead) if settings.draw else found:
+        for job, detections in (
+            map_ahead(partial(_draw, self._ledger), found, detector.ahead) if settings.draw else found
+        ):
             yield {"file": job.name}, detections
 
 
@@ -68,40 +75,32 @@ def _plan_jobs(settings: DetectSettings) -> list[_Job]:
         raise YoloError(f"{source}: no such file or folder. Give a picture, a folder or a video as --source.")
     root, files = source.parent, [source]
     if source.is_dir():
-        # Results that lie inside the source folder are not sources.
-        inside = output_dir.resolve() != source.resolve() and output_dir.resolve().is_relative_to(source.resolve())
-        results = source / output_dir.resolve().relative_to(source.resolve()) if inside else None
-        root, files = source, [file for file in walk_files(source) if file.suffix.lower() in IMAGE_SUFFIXES]
-        files = [file for file in files if not (results and file.is_relative_to(results))]
+        root, files = source, images_among(everything := list(walk_files(source)))
+        if files and (videos := [file for file in ending(everything, *VIDEO_SUFFIXES) if not is_drawn_video(file)]):
+            logger.warning(f"{listed(videos, 3)}: videos in a folder are passed over. Give each as its own --source.")
     if not files:
-        raise YoloError(f"{source}: no pictures in or under this folder. Give one that has some, or one video file.")
+        raise YoloError(
+            f"{source}: no pictures in or under this folder, other than yolotf's drawn copies. "
+            "Give one that has some, or one video file."
+        )
 
-    jobs = []
+    jobs, names = [], {file.relative_to(root).as_posix() for file in files}
     for file in files:
         name = file.relative_to(root).as_posix()
-        drawn = output_dir / (name if file.suffix.lower() in _KEPT_FORMATS else f"{name}.jpg")
-        if settings.draw and drawn.exists() and (drawn.samefile(file) or not _was_drawn(drawn)):
+        copy = name if file.suffix.lower() in _KEPT_FORMATS else f"{name}.jpg"
+        while copy != name and copy in names:  # There is both an a.bmp and an a.bmp.jpg.
+            copy += ".jpg"
+        if settings.draw and (drawn := output_dir / copy).exists() and drawn.samefile(file):
             raise YoloError(f"{drawn}: this picture would be overwritten. Choose another --output_dir.")
-        jobs.append(_Job(file, name, drawn if settings.draw else None))
+        jobs.append(_Job(file, name, output_dir / copy if settings.draw else None))
     return jobs
 
 
-def _was_drawn(path: Path) -> bool:
-    try:
-        with Image.open(path) as image:
-            return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
-    except OSError, Image.DecompressionBombError:
-        return False
-
-
-def _draw(result: tuple[_Job, Detections]) -> tuple[_Job, Detections]:
+def _draw(ledger: Ledger, result: tuple[_Job, Detections]) -> tuple[_Job, Detections]:
     job, detections = result
     assert job.drawn
     image = Image.fromarray(decode_pixels(read_image_bytes(job.source)) if job.pixels is None else job.pixels)
     draw_detections(image, detections)
-    exif = Image.Exif()
-    exif[ExifTags.Base.Software] = SIGNATURE
-    job.drawn.parent.mkdir(parents=True, exist_ok=True)
-    with open_atomic(job.drawn) as file:
-        image.save(file, _KEPT_FORMATS[job.drawn.suffix.lower()], exif=exif, quality=90, compress_level=1)
+    with ledger.writing(job.drawn) as path, path.open("wb") as file:
+        image.save(file, _KEPT_FORMATS[job.drawn.suffix.lower()], exif=signed_exif(), quality=90, compress_level=1)
     return job._replace(pixels=None), detections

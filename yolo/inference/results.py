@@ -2,32 +2,51 @@
 
 import json
 import logging
+import re
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from yolo.config.settings import DetectSettings
 from yolo.console import progress
-from yolo.errors import YoloError
-from yolo.files import open_atomic
+from yolo.datasets.listing import RESULTS_FILE, is_drawn_copy
+from yolo.errors import YoloError, listed
 from yolo.inference import video
 from yolo.inference.detections import Detections
 from yolo.inference.loading import open_detector
 from yolo.inference.pictures import Pictures
+from yolo.ownership import Ledger
 from yolo.runs.locate import locate_from_settings
+from yolo.storage import Location
 
 logger = logging.getLogger(__name__)
 
-RESULTS_FILE = "detections.json"
+_FIRST_ENTRY = re.compile(rb'\[\n{"file": .*"detections": \[.*\]},?\n')
+
+
+def claim_results(folder: Path) -> Ledger:
+    """The folder's ledger, unless it has a detections.json of the user's."""
+    ledger = Ledger(folder, "detect", _is_result)
+    ledger.require_free(folder / RESULTS_FILE)
+    return ledger
+
+
+def _is_result(path: Location) -> bool:
+    if path.name != RESULTS_FILE:
+        return video.is_drawn_video(path) if path.suffix.lower() == ".mp4" else is_drawn_copy(path)
+    with path.open("rb") as file:
+        return bool(_FIRST_ENTRY.match(file.read(16 << 20)))
 
 
 def detect_files(settings: DetectSettings) -> None:
     is_video = settings.source.suffix.lower() in video.SUFFIXES and settings.source.is_file()
-    source = video.Video(settings) if is_video else Pictures(settings)
+    ledger = claim_results(settings.output_dir)
+    source = video.Video(settings, ledger) if is_video else Pictures(settings, ledger)
     pictures, best_score = 0, 0.0
     counts: Counter[str] = Counter()
     with open_detector(locate_from_settings(settings), settings) as detector:
-        settings.output_dir.mkdir(parents=True, exist_ok=True)
-        with open_atomic(settings.output_dir / RESULTS_FILE) as file:
+        detector.iou_limit(settings.iou_threshold)
+        with ledger.writing(settings.output_dir / RESULTS_FILE) as partial, partial.open("wb") as file:
             for origin, detections in progress(source.detect(detector), source.count, "detecting", source.unit):
                 line = json.dumps(origin | {"detections": _describe(detections)}, ensure_ascii=False)
                 # File names that are not UTF-8 reach us as lone surrogates.
@@ -38,7 +57,8 @@ def detect_files(settings: DetectSettings) -> None:
                 raise YoloError(f"{settings.source}: no picture could be read. Give sound JPEG, PNG or BMP files.")
             file.write(b"\n]\n")
 
-    floor, tally = detector.score_floor, ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+    ledger.tidy()
+    floor, tally = detector.score_floor, listed((f"{count:,} {name}" for name, count in counts.most_common()), 20)
     best = f"the best score was {best_score:.3f}" if best_score >= floor else f"no score passed the model's {floor:g}"
     tally = tally or f"nothing above --score_threshold={settings.score_threshold} ({best})"
     seen = f"{pictures:,} {source.unit}{'s' * (pictures != 1)}"

@@ -13,35 +13,40 @@ import numpy as np
 from PIL import Image
 
 from yolo.config.settings import DetectSettings
+from yolo.datasets.listing import SIGNATURE
 from yolo.errors import YoloError
 from yolo.extras import require_extra
-from yolo.files import PARTIAL_SUFFIX, move
+from yolo.files import PARTIAL_SUFFIX
 from yolo.inference.detections import Detections
 from yolo.inference.detector import Detector
-from yolo.inference.drawing import SIGNATURE, draw_detections
+from yolo.inference.drawing import draw_detections
+from yolo.ownership import Ledger
 from yolo.runtime import native_logs_hidden
+from yolo.storage import Location
 from yolo.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".3gp")
 DEFAULT_RATE = 25.0
+MAX_HELD_SECONDS = 60  # In the drawn copy. A longer gap between two frames is a jump of the clock.
 _MARK = (8 + len(SIGNATURE)).to_bytes(4) + b"free" + SIGNATURE.encode()  # An MP4 box that players skip.
 
 
 class Video:
     unit = "frame"
 
-    def __init__(self, settings: DetectSettings) -> None:
+    def __init__(self, settings: DetectSettings, ledger: Ledger) -> None:
         source = settings.source
         require_extra("opencv", source)
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         import cv2
 
-        self._settings = settings
+        self._settings, self._ledger = settings, ledger
         self._drawn = settings.output_dir / (source.name + ".mp4" * (source.suffix.lower() != ".mp4"))
-        if settings.draw and self._drawn.exists() and (self._drawn.samefile(source) or not _was_drawn(self._drawn)):
+        if settings.draw and self._drawn.exists() and self._drawn.samefile(source):
             raise YoloError(f"{self._drawn}: this video would be overwritten. Choose another --output_dir.")
+        ledger.require_free(*[self._drawn] * settings.draw)
         with native_logs_hidden():
             self._capture = cv2.VideoCapture(_for_opencv(source), cv2.CAP_FFMPEG)
             is_read, self._first = self._capture.read()
@@ -61,19 +66,20 @@ class Video:
 
     def detect(self, detector: Detector) -> Iterator[tuple[dict[str, Any], Detections]]:
         """Each result, with what names its frame. Decoding, detection, drawing and encoding overlap."""
-        settings, frames = self._settings, 0
+        settings, frames, seconds = self._settings, 0, 0.0
         loaded = map_ahead(lambda frame: (frame, detector.prepare(frame[1])), self._frames(), detector.ahead)
         found = detector.detect_prepared(loaded, settings.score_threshold, settings.iou_threshold)
         with self._writer() if settings.draw else nullcontext() as write:
             for frames, ((seconds, pixels), detections) in enumerate(found, 1):
                 if write:
-                    write(pixels, detections)
+                    write(seconds, pixels, detections)
                 yield {"file": settings.source.name, "frame": frames - 1, "seconds": round(seconds, 3)}, detections
-        if frames < 0.9 * self.count:
+        # Where the frame rate varies, the count is only the duration times the nominal rate.
+        if max(frames, seconds * self._rate * frames / max(frames - 1, 1)) < 0.9 * self.count:
             logger.warning(f"{settings.source}: only {frames:,} of about {self.count:,} frames could be read.")
 
     @contextmanager
-    def _writer(self) -> Iterator[Callable[[np.ndarray, Detections], None]]:
+    def _writer(self) -> Iterator[Callable[[float, np.ndarray, Detections], None]]:
         """Draws and encodes on a thread of its own. The file appears only if all goes well."""
         import cv2
 
@@ -82,16 +88,21 @@ class Video:
             partial, codec = Path(scratch, "video.mp4"), cv2.VideoWriter.fourcc(*"mp4v")
             video = cv2.VideoWriter(_for_opencv(partial), cv2.CAP_FFMPEG, codec, self._rate, (width, height))
             pending: list[Future[None]] = []
-            written = 0
+            written, shown = 0, None
 
-            def encode(pixels: np.ndarray, detections: Detections) -> None:
+            def encode(seconds: float, pixels: np.ndarray, detections: Detections) -> None:
+                """The copy has a constant rate, so each frame is repeated until the next one's time."""
+                nonlocal written, shown
+                due = min(round(seconds * self._rate), written + round(MAX_HELD_SECONDS * self._rate))
+                held = [shown] * (due - written) if written else []
                 draw_detections(image := Image.fromarray(pixels), detections)
-                video.write(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))
+                shown = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+                for frame in (*held, shown):
+                    video.write(frame)
+                    written += 1
 
-            def write(pixels: np.ndarray, detections: Detections) -> None:
-                nonlocal written
-                written += 1
-                pending.append(pool.submit(encode, pixels, detections))
+            def write(seconds: float, pixels: np.ndarray, detections: Detections) -> None:
+                pending.append(pool.submit(encode, seconds, pixels, detections))
                 if len(pending) > 2:
                     pending.pop(0).result()
 
@@ -109,7 +120,7 @@ class Video:
                 raise YoloError(f"{self._drawn}: this could not be written. Free some space, or give --nodraw.")
             with partial.open("ab") as file:
                 file.write(_MARK)
-            move(partial, self._drawn)
+            self._ledger.place(partial, self._drawn)
 
 
 def _for_opencv(path: Path) -> Any:
@@ -117,7 +128,7 @@ def _for_opencv(path: Path) -> Any:
     return os.fsencode(path.absolute())
 
 
-def _was_drawn(path: Path) -> bool:
+def is_drawn_video(path: Location) -> bool:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - len(_MARK)))
         return file.read() == _MARK

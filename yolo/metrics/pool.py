@@ -24,6 +24,7 @@ class Pool(NamedTuple):
     near_detections: np.ndarray  # [P]: the pairs of one image and class that reach MIN_IOU, in rising order.
     near_truths: np.ndarray
     near_overlaps: np.ndarray
+    most_truths: int  # Of one class in one image.
 
     @classmethod
     def of(cls, images: Sequence[ImageBoxes] | Pool) -> Pool:
@@ -41,11 +42,14 @@ class Pool(NamedTuple):
         boxes, scores, crowds = joined("boxes").astype(np.float64), joined("scores"), joined("crowds")
         true_areas = [areas(x.true_boxes.astype(np.float64)) if x.true_areas is None else x.true_areas for x in images]
         own_groups = groups(labels, "labels")
-        near = _near_pairs(boxes, own_groups, joined("true_boxes"), groups(true_labels, "true_labels"), crowds)
+        true_groups = groups(true_labels, "true_labels")
+        near = _near_pairs(boxes, own_groups, joined("true_boxes"), true_groups, crowds)
         by_group, ranks = np.argsort(own_groups, kind="stable"), np.empty(len(labels), np.int64)
         ranks[by_group] = np.arange(len(labels)) - np.searchsorted(own_groups[by_group], own_groups[by_group])
         truths = true_labels, np.concatenate(true_areas), joined("difficult") | crowds, crowds
-        return cls(*truths, scores, labels, areas(boxes), ranks, np.argsort(-scores, kind="stable"), *near)
+        detections = scores, labels, areas(boxes), ranks, np.argsort(-scores, kind="stable")
+        most_truths = int(np.unique(true_groups, return_counts=True)[1].max(initial=0))
+        return cls(*truths, *detections, near[0], near[1], near[2], most_truths)
 
 
 def _near_pairs(

@@ -3,17 +3,25 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from yolo.errors import YoloError
-from yolo.files import PARTIAL_SUFFIX, move, read_json, read_text, write_json, write_text
+from yolo.files import PARTIAL_SUFFIX, format_json, move, read_json, read_text
+from yolo.ownership import Ledger
 from yolo.storage import Location
 
 FORMAT_VERSION = 1
 CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)(\.meta|\.index|\.data-\d+-of-\d+)?")
+_STEP_FILE = re.compile(
+    r"(?:(?:model|subset)\.ckpt-(0|[1-9]\d*)\.(?:meta|index|data-00000-of-00001)|model-(0|[1-9]\d*)\.weights)"
+)
+_HOLE = bytes(4096)  # What a lost block of a disk reads as. Trained weights have no such run of zeros.
 
 
 class RunInfo(BaseModel):
@@ -25,6 +33,10 @@ class RunInfo(BaseModel):
     picks_best: bool  # Whether the validation scores may choose a model. If not, the best is the last.
     pinned_steps: list[int] = []  # Those that --keep_every_hours keeps for good.
     time_seconds: FiniteFloat | None = None  # The --time that its steps were fitted to.
+    # These are absent up to 0.3.0.
+    classes: list[str] | None = None  # As trained, whatever labels.txt now calls them.
+    val_split: str | None = None
+    most_boxes: tuple[int, int] | None = None  # In one training image: of one class, and of all.
 
 
 class _Metrics(BaseModel):
@@ -52,6 +64,19 @@ def best_step(rows: Sequence[Mapping[str, Any]], steps: Iterable[int]) -> int:
 @dataclass(frozen=True)
 class RunFolder:
     path: Location
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.path, "train")
+
+    @property
+    def training_images(self) -> Location:
+        return self.path / "training_images.bin"
+
+    @property
+    def pointer(self) -> Location:
+        """Saver's list of the checkpoints."""
+        return self.backup / "checkpoint"
 
     @property
     def info_file(self) -> Location:
@@ -109,6 +134,21 @@ class RunFolder:
             raise YoloError(f"{self.info_file}: this run has format {info.format_version}. Upgrade yolotf to open it.")
         return info
 
+    def write_info(self, info: RunInfo) -> None:
+        self.ledger.write(self.info_file, format_json(info.model_dump()))
+
+    def trained_classes(self) -> list[str] | None:
+        """In the order of the head's rows. Up to 0.3.0, only the metrics have it."""
+        if classes := self.info().classes:
+            return classes
+        with suppress(YoloError):
+            return next((list(row["ap50_per_class"]) for row in self.metrics() if row["ap50_per_class"]), None)
+        return None
+
+    def is_damaged(self, weights: Location) -> bool:
+        """For one of its .weights files."""
+        return self.ledger.has_changed(weights) if self.ledger.lists(weights) else _HOLE in weights.read_bytes()
+
     def checkpoint_steps(self) -> list[int]:
         """The steps that have a whole checkpoint, in order. Its index is the last file to be written."""
         return _steps(self.backup.glob("model.ckpt-*.index"))
@@ -128,7 +168,7 @@ class RunFolder:
         return [json.loads(line) for _, line in lines]
 
     def write_metrics(self, rows: Sequence[dict[str, Any]]) -> None:
-        write_text(self.metrics_file, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+        self.ledger.write(self.metrics_file, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
     def best_step(self, steps: Sequence[int]) -> int:
         return best_step(self.metrics() if self.info().picks_best else [], steps)
@@ -136,6 +176,7 @@ class RunFolder:
     def files_of(self, step: int) -> list[Location]:
         """A save's files, in an order of removal that never leaves an index without its data."""
         files = [*self.backup.glob(f"*.ckpt-{step}.*"), *self.binaries.glob(self.weights(step).name)]
+        files = [file for file in files if step_of(file) == step]
         return sorted(files, key=lambda file: (file.suffix != ".weights", file.suffix != ".index"))
 
     def rotate(self, keep: int) -> None:
@@ -144,15 +185,15 @@ class RunFolder:
         kept = sorted({self.best_step(steps), *steps[-keep:], *set(self.info().pinned_steps).intersection(steps)})
         lines = [f'model_checkpoint_path: "{self.checkpoint(steps[-1]).name}"\n']
         lines += [f'all_model_checkpoint_paths: "{self.checkpoint(step).name}"\n' for step in kept]
-        write_text(self.backup / "checkpoint", "".join(lines))
+        self.ledger.write(self.pointer, "".join(lines))
         for step in set(steps) - set(kept):
             for file in self.files_of(step):
-                file.unlink(missing_ok=True)
+                self.ledger.remove(file)
 
     def pin(self, step: int) -> None:
         info = self.info()
         info.pinned_steps.append(step)
-        write_json(self.info_file, info.model_dump())
+        self.write_info(info)
 
     def sweep(self, last_step: int) -> list[int]:
         """Clears the way for a run that carries on from `last_step`.
@@ -160,24 +201,52 @@ class RunFolder:
         What a killed save or rotation left behind is removed. Later saves that may once have been whole are moved
         to `damaged`, and their steps are returned.
         """
+        whole = self.checkpoint_steps()
+        listed = (
+            set(map(int, re.findall(rb"ckpt-(\d+)", self.pointer.read_bytes()))) if self.pointer.exists() else set()
+        )
+        steps = sorted({*self.saved_steps(), *_steps(self.backup.glob("*.ckpt-*.*"))})
+        later = [file for step in steps if step > last_step for file in self.files_of(step)]
+        self.ledger.require_free(*(file for file in later if not self.ledger.lists(file)))
         for folder in (self.backup, self.binaries):
-            for file in [*folder.glob("*.ckpt-*.tempstate*"), *folder.glob(f".*{PARTIAL_SUFFIX}")]:
+            # TensorFlow adds .tempstate and a number to a file that it is writing.
+            unfinished = (file for file in folder.glob("*.tempstate*") if step_of(file.with_suffix("")) is not None)
+            for file in [*unfinished, *folder.glob(f".*{PARTIAL_SUFFIX}*")]:
                 file.unlink()
-        pointer, whole = self.backup / "checkpoint", self.checkpoint_steps()
-        listed = set(map(int, re.findall(rb"ckpt-(\d+)", pointer.read_bytes()))) if pointer.exists() else set()
         damaged = []
-        for step in sorted({*self.saved_steps(), *_steps(self.backup.glob("*.ckpt-*.*"))}):
+        for step in steps:
             if step > last_step and (step in whole or step <= max(listed, default=step)):
                 damaged.append(step)
-                self.damaged.mkdir(parents=True, exist_ok=True)
-                for file in self.files_of(step):
-                    move(file, self.damaged / file.name)
+                self._set_aside(self.files_of(step))
             elif step > last_step or not (step in whole or step in listed or self.weights(step).exists()):
                 for file in self.files_of(step):
-                    file.unlink()
+                    self.ledger.remove(file)
+                self._set_aside(self.files_of(step) if step > last_step else [])
         return damaged
+
+    def _set_aside(self, files: Sequence[Location]) -> None:
+        folders = (self.damaged / str(number) if number > 1 else self.damaged for number in count(1))
+        folder = next(each for each in folders if not any((each / file.name).exists() for file in files))
+        for file in files:
+            folder.mkdir(parents=True, exist_ok=True)
+            move(file, folder / file.name)
+
+
+def step_of(file: Location) -> int | None:
+    """The step that a file belongs to, if it has exactly the name that a run would give it."""
+    match = _STEP_FILE.fullmatch(file.name)
+    return int(match[1] or match[2]) if match else None
 
 
 def _steps(files: Iterable[Location]) -> list[int]:
-    numbers = (file.stem.partition("-")[2] for file in files)
-    return sorted({int(number) for number in numbers if number.isdecimal()})
+    return sorted({step for step in map(step_of, files) if step is not None})
+
+
+def run_of(model: Location) -> RunFolder | None:
+    """The run that a path is, or lies in, as its checkpoints and its export do."""
+    path = model.absolute()
+    for run in map(RunFolder, (path, path.parent, path.parent.parent)):
+        with suppress(YoloError):
+            if run.info_file.is_file() and run.info():
+                return run
+    return None

@@ -4,19 +4,19 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
-from yolo.config.flags import read_arguments
-from yolo.config.settings import ModelSettings, TrainSettings
+from yolo.config.settings import ModelSettings
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays, read_weights
-from yolo.datasets.names import read_names
 from yolo.errors import YoloError
 from yolo.files import PathArg, find_cfg, find_config, require_file
 from yolo.importers.pretrained import CHECKSUMS, is_pretrained, read_pretrained
+from yolo.ownership import Ledger
 from yolo.runs import foreign
+from yolo.runs.class_names import read_stored_names, renamed, stored_names
+from yolo.runs.damage import checkpoint_arrays, checkpoint_in_place_of
 from yolo.runs.export_info import INFO_FILE, ModelInfo, read_embedded_info, read_export_info
 from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
 from yolo.runs.foreign import ForeignModel
-from yolo.runtime import start_tensorflow
 from yolo.storage import Location, RemotePath, as_location
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def locate_model(
     else:
         located = _from_saved(path, str(checkpoint)) if is_saved else _from_cfg(_find_cfg(path), weights_file)
     if labels_file:
-        located = located._replace(names=_read_names(labels_file, len(located.names)))
+        located = located._replace(names=renamed(labels_file, located.names, located.path))
     network = located.network.with_size(image_size) if image_size else located.network
     if network.array_shapes() != located.network.array_shapes():
         raise YoloError(f"{network.path}: its weights fit only its own size of input. Leave --image_size out.")
@@ -98,17 +98,6 @@ def locate_network(model: Location) -> Network:
     return read_pretrained(str(model)).network if is_pretrained(model) else read_network(find_cfg(model))
 
 
-def records_of_run(model: Location, purpose: str) -> Location:
-    """The records that a model was trained on, if it is a run folder or lies in one, as its export does."""
-    path = model.absolute()
-    for run in map(RunFolder, (path, path.parent, path.parent.parent)):
-        if run.info_file.is_file() and run.settings.is_file():
-            data = as_location(str(read_arguments(TrainSettings, [f"--flagfile={run.settings}"]).tree.get("data")))
-            if data.exists():
-                return data
-    raise YoloError(f"{model}: {purpose}. Give their records as --data.")
-
-
 def darknet_files(path: Path) -> DarknetFiles | None:
     """Those of a run folder, a checkpoint, an export folder or a .weights file. For a cfg, None."""
     if named := CHECKPOINT_NAME.fullmatch(path.name):
@@ -116,16 +105,21 @@ def darknet_files(path: Path) -> DarknetFiles | None:
     if not (path.is_dir() or path.suffix.lower() in (".weights", *EXPORT_SUFFIXES)):
         return None
     model = locate_model(path)
-    if not isinstance(model, DarknetModel) or model.path.suffix.lower() != ".weights":
+    if isinstance(model, DarknetModel) and (named := CHECKPOINT_NAME.fullmatch(model.path.name)):
+        model = model._replace(path=RunFolder(model.path.parent.parent).weights(int(named[1])))
+    if not isinstance(model, DarknetModel) or not model.path.is_file():
         raise YoloError(
             f"{path}: training starts from Darknet files, and this has none. Give the run folder or its cfg."
         )
-    names = _stored_names(model.network.path)
+    names = stored_names(model.network.path, model.path)
     return DarknetFiles(Path(str(model.network.path)), Path(str(model.path)), Path(str(names)) if names else None)
 
 
 def _main_file(path: Location) -> Location:
-    """An export folder means its most capable file."""
+    """An export folder means its most capable file. A run's backup and binaries folders mean the run."""
+    for run in (RunFolder(path.parent), RunFolder(path.parent.parent)):
+        if path in (run.backup, run.binaries, run.pointer) and run.info_file.is_file():
+            return run.path
     if path.is_dir() and (path / INFO_FILE).is_file() and not RunFolder(path).info_file.exists():
         files, order = read_export_info(path).files, [".cfg", *EXPORT_SUFFIXES, "", ".mlpackage"]
 
@@ -159,10 +153,12 @@ def _from_export(path: Location, labels: Path | None, image_size: tuple[int, int
     model = ExportedModel(
         read_export_info(path.parent).of_file(path.name) if is_graph else read_embedded_info(path), path
     )
+    if Ledger(path.parent).has_changed(path):
+        logger.warning(f"{path}: this has changed since yolotf wrote it. If you did not change it, export it again.")
     if image_size and tuple(image_size) != model.info.size_wh:
         raise YoloError(f"{path}: an export has a fixed input. Freeze it again with that --image_size.")
     if labels:
-        model.info.classes = _read_names(labels, len(model.info.classes))
+        model.info.classes = renamed(labels, model.info.classes, path)
     return model
 
 
@@ -178,31 +174,17 @@ def _find_cfg(path: Location) -> Location:
         ) from None
 
 
-def _read_names(path: Location, classes: int) -> list[str]:
-    names = read_names(path)
-    if len(names) != classes:
-        raise YoloError(
-            f"{path}: this lists {len(names)} names, but the model has {classes} classes. Give its own list."
-        )
-    return names
-
-
 def _from_cfg(cfg: Location, weights: Location | None) -> DarknetModel:
     network = read_network(cfg)
     if weights is None:
         weights = cfg.with_suffix(".weights")
         if not weights.is_file():
             raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --weights.")
-    arrays = read_weights(weights, network)
-    stored = _stored_names(cfg)
-    names = _read_names(stored, network.classes) if stored else list(map(str, range(network.classes)))
-    return DarknetModel(network, arrays, names, weights)
-
-
-def _stored_names(cfg: Location) -> Location | None:
-    run = RunFolder(cfg.parent)
-    stored = run.labels if cfg == run.cfg and run.info_file.is_file() else cfg.with_suffix(".names")
-    return stored if stored.is_file() else None
+    checkpoint = checkpoint_in_place_of(weights)
+    arrays = checkpoint_arrays(checkpoint, network) if checkpoint else read_weights(weights, network)
+    stored = stored_names(cfg, weights)
+    names = read_stored_names(stored, network.classes) if stored else list(map(str, range(network.classes)))
+    return DarknetModel(network, arrays, names, checkpoint or weights)
 
 
 def _from_saved(path: Location, choice: str) -> DarknetModel:
@@ -219,16 +201,11 @@ def _from_saved(path: Location, choice: str) -> DarknetModel:
 
     step = _choose_step(run, named[1] if named else choice)
     network = read_network(run.cfg)
-    names = _read_names(run.labels, network.classes)
-    if step not in run.checkpoint_steps() or (run.weights(step).is_file() and not named):
-        return DarknetModel(network, read_weights(run.weights(step), network), names, run.weights(step), run)
-
-    start_tensorflow()
-    from yolo.runs.saver import read_checkpoint
-
-    return DarknetModel(
-        network, read_checkpoint(run.checkpoint(step), network.array_shapes()), names, run.checkpoint(step), run
-    )
+    names = read_stored_names(run.labels, network.classes)
+    is_checkpoint = step in run.checkpoint_steps() and (named or not run.weights(step).is_file())
+    if checkpoint := run.checkpoint(step) if is_checkpoint else checkpoint_in_place_of(run.weights(step)):
+        return DarknetModel(network, checkpoint_arrays(checkpoint, network), names, checkpoint, run)
+    return DarknetModel(network, read_weights(run.weights(step), network), names, run.weights(step), run)
 
 
 def _choose_step(run: RunFolder, choice: str) -> int:

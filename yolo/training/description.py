@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Mapping
 
 from yolo.config.flags import format_value
-from yolo.console import table
+from yolo.console import class_table
 from yolo.darknet.centres import is_anchor_free
+from yolo.errors import listed
 from yolo.inference.evaluation import format_score
 from yolo.metrics.voc import mean_score
 from yolo.runs.folder import RunFolder
@@ -16,6 +17,7 @@ Scores = Mapping[str, Mapping[str, float | None]]  # By metric, and then by clas
 
 
 def describe_plan(plan: Plan) -> str:
+    """It goes into the report, which people share, so it names files without their folders."""
     network, settings, classes = plan.network, plan.settings, plan.start.classes
     scoring = (
         f"{plan.val.name}, {plan.val.images:,} images, every {min(plan.validate_every_steps, plan.steps):,} steps"
@@ -29,10 +31,13 @@ def describe_plan(plan: Plan) -> str:
         for layers, until in plan.stops
     ]
     frozen += ["batch-norm statistics"] * bool(settings.freeze_batch_norm)
-    origin = settings.restore or settings.weights or ("COCO" if plan.start.origin == "coco" else "scratch")
+    given = settings.restore or settings.weights
+    origin = given if isinstance(given, str) else given and given.name
+    origin = origin or ("COCO" if plan.start.origin == "coco" else "scratch")
+    scoring += "; these images are trained on" * plan.splits.is_val_trained_on
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",
-        "classes": f"{network.classes}: {', '.join(classes[:10])}{', ...' * (network.classes > 10)}",
+        "classes": f"{network.classes}: {listed(classes)}",
         "validation": scoring + ("" if plan.picks_best else "; the last model counts as the best"),
         "network": f"{network.path.name}, {network.floats:,} weights, from {origin}",
         "weights": plan.start.source and plan.initial.describe(),
@@ -65,13 +70,13 @@ def _describe_mapping(old_classes: list[str], classes: list[str]) -> str:
         [name, old_ids.get(name, "-"), label, "kept" if name in old_ids else "fresh"]
         for label, name in enumerate(classes)
     ]
-    text = f"Classes:\n{table([['', 'old id', 'new id', 'head rows'], *rows])}"
+    text = "Classes:\n" + class_table(["", "old id", "new id", "head rows"], rows, concern=lambda row: row[3])
     if dropped := sorted(old_ids.keys() - set(classes), key=old_ids.__getitem__):
-        text += f"\nNot in the data, so the new model will not detect them: {', '.join(dropped)}."
+        text += f"\nNot in the data, so the new model will not detect them: {listed(dropped)}."
     return text
 
 
-def describe_result(run: RunFolder, old_scores: Scores | None) -> str:
+def describe_result(plan: Plan, run: RunFolder, old_scores: Scores | None) -> str:
     """The scores per class of the best and the last model, and of the one that the run upgrades."""
     steps = run.checkpoint_steps()
     best, last = run.best_step(steps), steps[-1]
@@ -91,7 +96,25 @@ def describe_result(run: RunFolder, old_scores: Scores | None) -> str:
             columns = {"old model": old_scores[metric]} | {f"new, {title}": column for title, column in columns.items()}
         rows = [[name, *(format_score(column.get(name)) for column in columns.values())] for name in names]
         means = [format_score(mean_score(list(column.values()))) for column in columns.values()]
-        lines.append(table([[METRICS[metric], *columns], *rows, ["mean", *means]]))
+        lines.append(
+            class_table([METRICS[metric], *columns], rows, [["mean", *means]], lambda row: (row[-1] == "-", row[-1]))
+        )
     model = shlex.quote(str(run.path))
     lines += [f"The report is {run.report}."] * run.report.exists()
-    return "\n".join([*lines, f"The best model is {run.weights(best)}. Export it with: yolotf freeze --model={model}"])
+    export = f"Export it with: yolotf freeze --model={model}"
+    scores = by_step.get(best, {}).get("ap_per_class") or {}
+    scored = [name for name, score in scores.items() if score is not None]
+    new, old = (
+        mean_score([each.get(name) or 0 for name in scored]) for each in (scores, (old_scores or {}).get("ap", {}))
+    )
+    if old and new is not None and new < old:
+        verdict = (
+            f"This run is worse than the model that it started from: mAP50-95 {format_score(new)} against "
+            f"{format_score(old)}. Keep that model, or train again in a new --run_dir with more data, more --steps "
+            f"or a lower --learning_rate. The run's own model is {run.weights(best)}."
+        )
+    elif not plan.val or plan.splits.is_val_trained_on:
+        verdict = f"The model is {run.weights(best)}. It has not been validated on any held-out image. {export}"
+    else:
+        verdict = f"The {'best' if plan.picks_best else 'last'} model is {run.weights(best)}. {export}"
+    return "\n".join([*lines, verdict])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 
 import numpy as np
 from PIL import Image
@@ -102,7 +103,7 @@ def _show(split: Split, number: int, image: ImageBoxes, mistakes: int) -> Shown:
         return [(box, split.classes[label] + note, label) for box, label, note in rows][:SHOWN_BOXES]
 
     return Shown(
-        filename=record.filename,
+        filename=PureWindowsPath(record.filename).name,  # Other tools store whole paths.
         address=pages.jpeg_address(
             Image.fromarray(decode_pixels(record.encoded, upright=False)).resize((width, height), reducing_gap=2)
         ),

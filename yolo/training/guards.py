@@ -18,8 +18,10 @@ from yolo.training.plan import Plan
 NO_AP50 = 0.01
 
 
-def _again(run: RunFolder) -> str:
-    return f"yolotf train --flagfile={shlex.quote(str(run.settings))}"
+def _again(plan: Plan, run: RunFolder) -> str:
+    """A run's flagfile loads no plugins, so those that this command named are named again."""
+    plugins = (f"--plugins={name}" for name in plan.settings.plugins or ())
+    return shlex.join(["yolotf", "train", f"--flagfile={run.settings}", *plugins])
 
 
 def diverged(plan: Plan, run: RunFolder, step: int, is_float16: bool) -> YoloError:
@@ -31,7 +33,7 @@ def diverged(plan: Plan, run: RunFolder, step: int, is_float16: bool) -> YoloErr
     saved = f"The checkpoint of step {steps[-1]:,} is intact." if steps else "Nothing has been saved."
     return YoloError(
         f"{run.path}: training diverged by step {step:,}: the loss or a weight is not finite. {saved} "
-        f"Go on at a lower rate in a new folder: {_again(run)} {flags}"
+        f"Go on at a lower rate in a new folder: {_again(plan, run)} {flags}"
     )
 
 
@@ -39,7 +41,7 @@ def out_of_memory(plan: Plan, run: RunFolder, fault: str = "out of memory", exce
     least = math.ceil(2 * excess * (plan.settings.subdivisions or 1))
     more = next((count for count in range(least, plan.batch_size + 1) if plan.batch_size % count == 0), None)
     flags = f" --subdivisions={more}" * bool(more) + " --nocache" * plan.cache_train
-    resume = f"Go on with less at a time ({_again(run)}{flags}), or lower" if flags else "Lower"
+    resume = f"Go on with less at a time ({_again(plan, run)}{flags}), or lower" if flags else "Lower"
     return YoloError(f"{run.path}: {fault}. {resume} --batch_size or --image_size in a new --run_dir.")
 
 
@@ -64,9 +66,14 @@ def nothing_detected(curve: np.ndarray, images: Sequence[ImageBoxes], ap50: floa
     best = max(float(image.scores.max(initial=0)) for image in images)
     if ap50 is None or (best > SCORE_THRESHOLD and ap50 >= NO_AP50):
         return None
+    if best > SCORE_THRESHOLD:
+        fault = f"the detections in {split} miss their objects: AP50 is {ap50:.3f}"
+    else:
+        shown = math.floor(best * 1000) / 1000
+        fault = f"nothing is detected in {split}: AP50 is {ap50:.3f}, and the best score is {shown:.3f}"
+        fault += f" where detect asks for {SCORE_THRESHOLD}"
     return (
-        f"the loss has gone from {start:.3g} to {end:.3g}, but nothing is detected in {split}: AP50 is {ap50:.3f}, "
-        f"and the best score is {best:.2f} where detect asks for {SCORE_THRESHOLD}. Train for more --steps, "
+        f"the loss has gone from {start:.3g} to {end:.3g}, but {fault}. Train for more --steps, "
         "raise --image_size if the objects are small, and check with --preview=4 that the boxes lie on them."
     )
 

@@ -6,7 +6,6 @@ from typing import Any
 from tqdm import tqdm
 
 from yolo.datasets.records import Split
-from yolo.files import write_text
 from yolo.inference.evaluation import format_score
 from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score
@@ -67,7 +66,7 @@ class Journal:
     def add_findings(self, step: int, split: Split, images: Sequence[ImageBoxes], is_best: bool) -> None:
         if is_best or not self._findings:
             self._findings = examine(step, split, images)
-            write_text(self._run.findings, self._findings.model_dump_json())
+            self._run.ledger.write(self._run.findings, self._findings.model_dump_json())
 
     def add_row(self, rows: Sequence[Row], progress: Progress) -> None:
         """Takes all rows, of which the last is new."""
@@ -79,7 +78,7 @@ class Journal:
             scalars |= {f"{metric}_per_class/{name}": score for name, score in row[f"{metric}_per_class"].items()}
         self._events.add(row["step"], scalars)
         self.flush()
-        write_text(self._run.report, run_report(self._plan, rows, progress.curve(), self._findings))
+        self._run.ledger.write(self._run.report, run_report(self._plan, rows, progress.curve(), self._findings))
 
     def flush(self) -> None:
         self._events.flush()

@@ -105,6 +105,7 @@ class Loop:
         if self._saves:
             _ = self._saves.meta_graph  # It takes a while to build, once.
         left = deadline - time.monotonic() - budget.PIPELINE_SECONDS
+        left -= validation_seconds * bool(plan.start.scored_names)  # The old model is scored at the end.
         steps = hosts.gather(devices.cluster, budget.steps_that_fit(plan, left, step_seconds, validation_seconds))[0]
         self.plan = plan = plan.with_steps(steps)
         learner.restart(plan, state)

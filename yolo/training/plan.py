@@ -15,12 +15,13 @@ from yolo.darknet.centres import is_anchor_free
 from yolo.darknet.network import Network
 from yolo.darknet.transfer import Transfer
 from yolo.datasets.foreign import open_any_records
-from yolo.datasets.records import Records, Split
+from yolo.datasets.records import Split
 from yolo.errors import YoloError
 from yolo.runtime import available_memory
 from yolo.training.anchors import anchor_recall, fit_anchors
 from yolo.training.choices import affordable_images, affordable_side, choose_input_size, warn_of_small_boxes
 from yolo.training.recipes import Recipe, darknet_recipe, modern_recipe
+from yolo.training.splits import RunSplits, choose_splits, warn_of_untrained_classes
 from yolo.training.start import Start, find_start, with_default_start, with_named_start
 from yolo.training.survey import Survey, survey_split
 
@@ -40,13 +41,23 @@ class Plan:
     start: Start
     initial: Transfer
     survey: Survey
-    train: Split
-    val: Split | None
-    picks_best: bool
+    splits: RunSplits
     cache_train: bool
     cache_val: bool
     has_fitted_anchors: bool
     fallback: str | None  # What to tell the user, if the usual weights could not be had.
+
+    @property
+    def train(self) -> Split:
+        return self.splits.train
+
+    @property
+    def val(self) -> Split | None:
+        return self.splits.val
+
+    @property
+    def picks_best(self) -> bool:
+        return self.splits.picks_best
 
     @property
     def settings(self) -> TrainSettings:
@@ -107,7 +118,8 @@ class Plan:
 
 def plan_run(settings: TrainSettings) -> Plan:
     settings, records = with_named_start(settings), open_any_records(settings.data)
-    train, val, picks_best = _choose_splits(records, settings)
+    splits = choose_splits(records, settings)
+    train, val = splits.train, splits.val
     settings, fallback = with_default_start(settings)
     start, survey = find_start(settings, train.classes), survey_split(train)
     network, has_fitted_anchors = _fit_network(start, settings, survey)
@@ -129,9 +141,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         start=start,
         initial=start.weights(network, settings.seed, recipe.normalised_gain),
         survey=survey,
-        train=train,
-        val=val,
-        picks_best=picks_best,
+        splits=splits,
         cache_train=fits_in_memory and sees_pictures_again if settings.cache is None else settings.cache,
         cache_val=bool(val and settings.cache is not False and 3 * size.width * size.height * val.images < room / 4),
         has_fitted_anchors=has_fitted_anchors,
@@ -139,6 +149,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     )
     _check(plan)
     warn_of_small_boxes(network, survey, train.classes)
+    warn_of_untrained_classes(train, survey)
     return plan
 
 
@@ -209,25 +220,6 @@ def _absolute_paths(settings: TrainSettings) -> dict[str, object]:
     return {name: path.absolute() for name, path in paths.items() if isinstance(path, Path)} | {
         "plugins": plugins or None
     }
-
-
-def _choose_splits(records: Records, settings: TrainSettings) -> tuple[Split, Split | None, bool]:
-    """The training split, the validation split, and whether the latter may pick the best model."""
-    names = list(records.index.splits)
-    train = records.split(settings.train_split or records.train_name)
-    if settings.val_split == "none":
-        return train, None, False
-    if settings.val_split:
-        val = records.split(settings.val_split)
-        if val.shares_shards_with(train):
-            logger.warning(f"{val.name} shares pictures with {train.name}, so its scores will be too good.")
-        return train, val, True
-    for name in ("val", "test"):
-        is_trained_on = name == "val" and train.name == "trainval"
-        if name in names and not is_trained_on and not records.split(name).shares_shards_with(train):
-            # A model picked by its test score would no longer be tested fairly.
-            return train, records.split(name), name == "val"
-    return train, None, False
 
 
 def _decoded_bytes(survey: Survey, input_wh: np.ndarray) -> float:

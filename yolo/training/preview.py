@@ -1,13 +1,15 @@
 """Training batches as pictures, so that users see what the network sees."""
 
+import io
 import logging
 import math
 
 import numpy as np
 from PIL import Image
 
-from yolo.files import open_atomic
+from yolo.datasets.listing import is_drawn_copy, signed_exif
 from yolo.inference.drawing import draw_boxes
+from yolo.ownership import Ledger
 from yolo.pipeline.batches import Boxes
 from yolo.pipeline.rows import Rows
 from yolo.storage import Location
@@ -19,11 +21,13 @@ logger = logging.getLogger(__name__)
 MAX_PICTURES = 64  # Of one batch.
 MIN_SIDE = 384  # Smaller inputs are enlarged, to leave room for the names.
 GAP = 6
+QUALITY = 90
 
 
 def save_previews(plan: Plan, folder: Location, count: int) -> None:
     """Writes the run's first batches as batch-1.jpg and so on."""
-    folder.mkdir(parents=True, exist_ok=True)
+    ledger = Ledger(folder, "train", _is_preview)
+    ledger.require_free(*(folder / f"batch-{step}.jpg" for step in range(1, min(count, plan.steps) + 1)))
     with naming_bad_records(plan):
         batches = (
             augmented_batches(plan, lambda boxes, _: boxes, 0, Rows.covering(plan.batch_size))
@@ -31,9 +35,16 @@ def save_previews(plan: Plan, folder: Location, count: int) -> None:
             .as_numpy_iterator()
         )
         for step, (images, boxes) in enumerate(batches, 1):
-            with open_atomic(folder / f"batch-{step}.jpg") as file:
-                _sheet(images[:MAX_PICTURES], boxes, plan.start.classes).save(file, "JPEG", quality=90)
+            with ledger.writing(folder / f"batch-{step}.jpg") as partial, partial.open("wb") as file:
+                sheet = _sheet(images[:MAX_PICTURES], boxes, plan.start.classes)
+                sheet.save(file, "JPEG", quality=QUALITY, exif=signed_exif())
     logger.info(f"Saved batch-1.jpg to batch-{min(count, plan.steps)}.jpg in {folder}. Leave --preview out to train.")
+
+
+def _is_preview(path: Location) -> bool:
+    """Those of 0.3.0 are not signed. They begin as any JPEG does that Pillow saves at this quality."""
+    Image.new("RGB", (1, 1)).save(sample := io.BytesIO(), "JPEG", quality=QUALITY)
+    return is_drawn_copy(path) or path.read_bytes().startswith(sample.getvalue().partition(b"\xff\xc0")[0])
 
 
 def _sheet(images: np.ndarray, boxes: Boxes, classes: list[str]) -> Image.Image:

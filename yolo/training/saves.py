@@ -13,9 +13,10 @@ from yolo.darknet.network import read_network
 from yolo.darknet.weights import write_weights
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError
-from yolo.files import sync, write_bytes
+from yolo.files import partial_path, sync
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import STEP_NAME, DamagedCheckpointError, build_meta_graph, read_checkpoint, write_checkpoint
+from yolo.storage import Location
 from yolo.training.plan import Plan
 from yolo.training.progress import Progress
 from yolo.training.statistics import starting_weights
@@ -99,7 +100,7 @@ class Saves:
 
     def _has_the_model_of(self, run: RunFolder) -> bool:
         ours = self._plan.network.to_cfg(), self._plan.start.classes
-        return (read_network(run.cfg).to_cfg(), read_names(run.labels)) == ours
+        return (read_network(run.cfg).to_cfg(), run.info().classes or read_names(run.labels)) == ours
 
     def require_room(self, plan: Plan, step: int) -> None:
         """For the saves that the run will keep, and for the one that is being written."""
@@ -132,16 +133,23 @@ class Saves:
         if progress.seconds // period > self._saved_seconds // period:
             run.pin(step)
         self._saved_seconds = progress.seconds
-        write_weights(run.weights(step), plan.network, state, images_seen=step * plan.batch_size)
+        with run.ledger.writing(run.weights(step)) as partial:
+            write_weights(partial, plan.network, state, images_seen=step * plan.batch_size)
         meta = run.backup / ("model.ckpt.meta" if settings.meta_once else f"{run.checkpoint(step).name}.meta")
         if not meta.exists():
-            write_bytes(meta, self.meta_graph)
+            run.ledger.write(meta, self.meta_graph)
         if self._subset:
-            write_checkpoint(run.backup / f"subset.ckpt-{step}", {name: state[name] for name in self._subset})
-        write_checkpoint(run.checkpoint(step), state | progress.arrays())
+            self._write_checkpoint(run.backup / f"subset.ckpt-{step}", {name: state[name] for name in self._subset})
+        self._write_checkpoint(run.checkpoint(step), state | progress.arrays())
         for file in run.files_of(step):
             sync(file)  # No older save goes until this one is on the disk.
         run.rotate(settings.keep)
+
+    def _write_checkpoint(self, prefix: Location, arrays: State) -> None:
+        """Its files do not hold their own names, so they can be renamed. The index goes last."""
+        write_checkpoint(partial := partial_path(prefix), arrays)
+        for suffix in (".data-00000-of-00001", ".index"):
+            self._run.ledger.place(partial.with_name(partial.name + suffix), prefix.with_name(prefix.name + suffix))
 
 
 def choose_names(flag: str, patterns: Sequence[str], names: Iterable[str]) -> list[str]:

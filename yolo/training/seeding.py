@@ -12,18 +12,18 @@ from yolo.errors import YoloError
 from yolo.files import find_cfg
 from yolo.importers.downloads import find_weights
 from yolo.importers.pretrained import is_pretrained, read_pretrained
+from yolo.ownership import Ledger
+from yolo.runs.damage import read_intact_source
 from yolo.runs.locate import darknet_files, locate_network
 
 logger = logging.getLogger(__name__)
 
 
 def make_weights(settings: WeightsSettings) -> None:
-    if settings.output.exists():
-        raise YoloError(f"{settings.output}: would be overwritten. Move it, or choose another --output.")
     network, source = locate_network(settings.model), _read_source(settings)
     transfer = take_leading(source, network, fresh_weights(network, settings.seed))
-    settings.output.parent.mkdir(parents=True, exist_ok=True)
-    write_weights(settings.output, network, transfer.arrays)
+    with Ledger(settings.output.parent, "make_weights").writing(settings.output) as partial:
+        write_weights(partial, network, transfer.arrays)
     origins = dict.fromkeys(transfer.loaded, "loaded") | dict.fromkeys(transfer.fresh, "fresh")
     logger.info(layer_table(network, origins))
     nothing = "" if transfer.loaded else " The two networks begin differently, so all is fresh."
@@ -39,4 +39,4 @@ def _read_source(settings: WeightsSettings) -> Source:
     cfg, weights = files[:2] if files else (find_cfg(model), weights)
     if not weights:
         raise YoloError(f"{cfg}: a cfg holds no weights. Name their file with --from_weights.")
-    return read_source(find_weights(weights), read_body(cfg))
+    return read_intact_source(find_weights(weights), read_body(cfg))

@@ -11,13 +11,15 @@ from yolo.darknet.centres import is_anchor_free, with_trainable_centres
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.review import review_cfg
-from yolo.darknet.transfer import Source, Transfer, fine_tune, read_source
+from yolo.darknet.transfer import Source, Transfer, fine_tune
 from yolo.darknet.weights import classes_that_fit, count_floats, layers_that_fit
 from yolo.datasets.names import read_names
 from yolo.errors import YoloError, raise_all
 from yolo.files import find_config, shipped_configs
 from yolo.importers.downloads import UnavailableError, find_weights
 from yolo.importers.pretrained import COCO_NAMES, fetch_pretrained, is_pretrained, read_pretrained
+from yolo.runs.class_names import names_of_weights, require_same_order
+from yolo.runs.damage import read_intact_source
 from yolo.runs.locate import darknet_files
 from yolo.storage import Location
 
@@ -42,6 +44,16 @@ class Start:
             return Transfer(fresh, [], [], [layer.index for layer in network.layers if layer.floats])
         return fine_tune(self.source, network, fresh, self._old_labels(self.source))
 
+    @property
+    def scored_names(self) -> list[str] | None:
+        """The source's class names, if it is a detector for these classes, and so worth comparing the result with."""
+        if not (self.source and self.source.is_whole):
+            return None
+        by_label = dict(zip(self._old_labels(self.source), self.classes, strict=True))
+        if self.old_classes:
+            return self.old_classes if by_label.keys() - {None} else None
+        return None if None in by_label else [by_label.get(label, "") for label in range(self.source.network.classes)]
+
     def _old_labels(self, source: Source) -> Sequence[int | None]:
         """For each class, the source's label whose head rows it begins with."""
         if self.old_classes:
@@ -65,6 +77,11 @@ def with_named_start(settings: TrainSettings) -> TrainSettings:
     elif model and not weights:
         files = darknet_files(model)
         model = None if files else model
+    stored = files.names if files else model and isinstance(weights, Path) and names_of_weights(model, weights)
+    if stored and settings.weights_labels:
+        require_same_order(settings.weights_labels, read_names(settings.weights_labels), read_names(stored), stored)
+    elif stored and not files and "weights_labels" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"weights_labels": stored})
     if files:
         labels = settings.weights_labels or files.names
         return settings.model_copy(
@@ -119,7 +136,7 @@ def find_start(settings: TrainSettings, classes: list[str]) -> Start:
         )
     if settings.weights:
         origin = "imagenet" if is_backbone(settings.weights) else "weights"
-        source = read_source(find_weights(settings.weights), network)
+        source = read_intact_source(find_weights(settings.weights), network)
     network, _ = with_trainable_centres(network, {})
     source = source and Source(*with_trainable_centres(source.network, source.arrays), source.path)
     old = _old_classes(settings, source, classes) if source and settings.weights_labels else None

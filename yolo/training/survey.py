@@ -23,6 +23,12 @@ class Survey:
         """[K]: the root of each box's share of its picture's area."""
         return np.sqrt(self.boxes_wh.prod(axis=1))
 
+    @property
+    def most_boxes(self) -> tuple[int, int]:
+        """In one image: of one class, and of all."""
+        _, per_class = np.unique(self.pictures << 32 | self.labels, return_counts=True)
+        return int(per_class.max()), int(np.bincount(self.pictures).max())
+
     def per_class(self, values: np.ndarray, quantile: float) -> dict[int, float]:
         """A quantile of each class's share of values [K], for the classes that have boxes."""
         order = np.argsort(self.labels)

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 def train(settings: TrainSettings) -> RunFolder:
     started, cluster, run = time.monotonic(), read_cluster(), RunFolder(settings.run_dir)
+    if cluster.is_chief and run.info_file.exists():
+        run.info()  # Another program's run.json is refused before any work.
     plan = plan_run(with_recorded_choices(settings, run) if cluster.is_chief else settings)
     if settings.preview:
         start_tensorflow()
@@ -51,7 +53,7 @@ def train(settings: TrainSettings) -> RunFolder:
         with naming_lost_hosts(cluster):
             old_scores = _train_on_devices(plan, run, cluster, require_held, started)
     if cluster.is_chief:
-        logger.info(describe_result(run, old_scores))
+        logger.info(describe_result(plan, run, old_scores))
         if plan.fallback:
             logger.warning(plan.fallback)
     return run
@@ -116,8 +118,8 @@ def _stop_signals() -> Iterator[Callable[[], bool]]:
 
 def _score_old_model(plan: Plan, devices: Devices) -> Scores | None:
     """The model that the run upgrades, at its own size and anchors, on the run's validation pictures."""
-    source, names = plan.start.source, plan.start.old_classes
-    if not (source and names and plan.val) or set(names).isdisjoint(plan.start.classes):
+    source, names = plan.start.source, plan.start.scored_names
+    if not (source and names and plan.val):
         return None
     from yolo.training.validation import Validator
 
