@@ -118,7 +118,7 @@ def run_verb(verb, *arguments, is_tiny):
     with Path(output).open("w") as file, contextlib.redirect_stdout(file):
         importlib.import_module(f"yolo.{verb}").main(arguments)
     printed = Path(output).read_text()
-    assert {"train": "The best model is", "evaluate": "COCO: AP", "detect": "Found", "freeze": "Wrote"}.get(
+    assert {"train": "model is runs/", "evaluate": "COCO: AP", "detect": "Found", "freeze": "Wrote"}.get(
         verb, " "
     ) in printed
 

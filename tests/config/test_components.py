@@ -239,10 +239,11 @@ def test_a_run_with_an_outside_augmentation_and_schedule_repeats_from_its_settin
     np.testing.assert_array_equal(third("training/raw/layer_0/bias"), sixth("training/raw/layer_0/bias"))
     assert not sixth("training/mean/layer_0/kernel").any()  # It saw only black.
 
-    again = train_here(f"--flagfile={tmp_path / 'run/settings.flags'}", f"--run_dir={tmp_path / 'again'}")
+    plugins = f"--plugins={tmp_path / 'my parts.py'}"
+    again = train_here(f"--flagfile={tmp_path / 'run/settings.flags'}", f"--run_dir={tmp_path / 'again'}", plugins)
     assert again.weights(6).read_bytes() == (tmp_path / "run/binaries/model-6.weights").read_bytes()
     with pytest.raises(YoloError, match=r"--schedule.0.after was 3 and is now 4"):
-        train_here(f"--flagfile={again.settings}", "--schedule.after=4")
+        train_here(f"--flagfile={again.settings}", "--schedule.after=4", plugins)
 
 
 def test_a_plugin_that_fails_is_named_with_its_line(run, tmp_path):

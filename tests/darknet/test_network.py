@@ -35,10 +35,12 @@ def test_a_cfg_as_people_save_it_is_the_same_network(tmp_path):
 
 
 def test_unknown_and_repeated_keys_warn_and_the_first_counts(tmp_path, caplog):
-    network = network_from(TINY_CFG.replace("filters=8", "filters=8\nfilters=9\nstrde=1"), tmp_path)
+    network = network_from(TINY_CFG.replace("filters=8", "filters=8\nfilters=9\nstopbackwrd=1"), tmp_path)
     assert network.layers[0].shape.channels == 8
     assert "net.cfg:8: filters is repeated" in caplog.text
-    assert "net.cfg:9: [convolutional] has no key strde, so it is ignored. Did you mean stride?" in caplog.text
+    assert (
+        "net.cfg:9: [convolutional] has no key stopbackwrd, so it is ignored. Did you mean stopbackward?" in caplog.text
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from yolo.datasets import shards
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import open_records
 from yolo.errors import YoloError
+from yolo.ownership import LEDGER_FILE
 
 
 def contents(folder):
@@ -246,7 +247,9 @@ def test_a_swap_that_fails_halfway_is_undone(shapes_folder, shapes_records, tmp_
     monkeypatch.setattr(Path, "replace", fail_last)
     with pytest.raises(KeyboardInterrupt):
         make_records(shapes_folder, out, max_side=64)
-    assert contents(out) == before
+    assert contents(out) | {LEDGER_FILE: b""} == before | {LEDGER_FILE: b""}
+    monkeypatch.undo()
+    assert contents(make_records(shapes_folder, out)).keys() == before.keys()
 
 
 def test_shards_that_lost_their_index_are_not_taken_for_whole(shapes_records, tmp_path):

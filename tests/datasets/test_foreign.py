@@ -106,7 +106,7 @@ def test_a_prepared_tfds_voc_folder_trains_without_tfds(shapes_records, tmp_path
     assert all(np.array_equal(record.difficult, record.labels == 2) for record in found)
     (tmp_path / "net.cfg").write_text(TINY_CFG)
     program = "import sys, yolo.train; yolo.train.main(); assert 'tensorflow_datasets' not in sys.modules"
-    flags = [f"--data={folder}", "--run_dir=run", "--model=net.cfg", "--steps=5"]
+    flags = [f"--data={folder}", "--run_dir=run", "--model=net.cfg", "--steps=5", "--val_split=val"]
     subprocess.run([sys.executable, "-c", program, *flags], cwd=tmp_path, env=user_environment(), check=True)
     assert '"triangle"' in (tmp_path / "run/metrics.jsonl").read_text()
 
@@ -164,5 +164,5 @@ def test_a_preview_saves_batches_and_trains_nothing(shapes_records, tmp_path):
     run_command(
         "train", f"--data={shapes_records}", f"--run_dir={tmp_path}", SCRATCH, "--preview=2", "--image_size=128x96"
     )
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["batch-1.jpg", "batch-2.jpg", "preview"]
+    assert sorted(path.name for path in tmp_path.rglob("[!.]*")) == ["batch-1.jpg", "batch-2.jpg", "preview"]
     assert Image.open(tmp_path / "preview/batch-1.jpg").size == (3 * 384 + 12, 3 * 288 + 12)

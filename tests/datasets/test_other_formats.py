@@ -190,7 +190,11 @@ def test_a_darknet_folder_with_its_names_and_lists(tmp_path):
     assert (train.classes, objects_of(val)) == (["dog", "cat"], {"c.jpg": [CAT]})
     assert objects_of(train) == {"a.jpg": [CAT, ("dog", *CAT[1:])], "b.jpg": []}
     problems = problems_of(records)
-    assert (list(problems), len(problems["bad_object"])) == (["missing_image", "bad_object"], 4)
+    assert {kind: len(group) for kind, group in problems.items()} == {
+        "missing_image": 1,
+        "bad_object": 2,
+        "repeated_box": 2,
+    }
     assert "c.txt: line 3 seems to be in pixels" in problems["bad_object"][1]
 
     (tmp_path / "labels.txt").write_text("cat")
@@ -208,7 +212,7 @@ def test_a_darknet_folder_with_its_names_and_lists(tmp_path):
     [
         ("{kind}/{split}", "path: /elsewhere\ntrain: images/one\nval: [images/two]"),
         ("{split}/{kind}", "train: ../one/images\nval: ../two/images\ntest:"),
-        ("{kind}/{split}", "train: lists/first.txt\nval: ./second.txt"),
+        ("{kind}/{split}", "train: /elsewhere/lists/first.txt\nval: ./second.txt"),
     ],
 )
 def test_a_data_yaml_gives_names_and_splits(tmp_path, layout, entries):

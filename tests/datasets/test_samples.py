@@ -209,12 +209,13 @@ def test_where_the_labels_cannot_tell_the_frame_a_switch_does(tmp_path, orientat
 
 
 @pytest.mark.parametrize("tag", [0, 999, b"Exif\0\0damaged"])
-def test_invalid_exif_and_trailing_bytes_leave_a_sound_file_unchanged(tmp_path, tag):
+def test_invalid_exif_and_trailing_bytes_go_and_the_rest_is_copied(tmp_path, tag):
     exif, data = Image.Exif(), io.BytesIO()
     exif[274] = tag
     marked_picture().save(data, "JPEG", exif=tag if isinstance(tag, bytes) else exif)
     stored_pixels(tmp_path, data.getvalue() + b"trailer", voc_xml([CAT]))
-    assert next(iter(open_records(tmp_path / "out").split("train"))).encoded == data.getvalue() + b"trailer"
+    marked_picture().save(plain := io.BytesIO(), "JPEG")
+    assert next(iter(open_records(tmp_path / "out").split("train"))).encoded == plain.getvalue()
 
 
 @pytest.mark.parametrize(("image_format", "orientation"), [("JPEG", 1), ("JPEG", 6), ("PNG", 1)])

@@ -182,7 +182,7 @@ def test_lists_that_overlap_are_followed_with_a_warning_and_other_tasks_are_igno
         (tmp_path / f"data/ImageSets/{name}.txt").write_bytes(text.encode("utf-16"))
     problems = convert(tmp_path)[1]
     assert members(tmp_path / "out") == {"train": ["a.jpg", "b.jpg", "c d.jpg"], "val": ["b.jpg", "c d.jpg"]}
-    assert "one of 2 pictures that are in both train and val" in problems["split_overlap"][0]
+    assert "one of 2 images in both train and val" in problems["split_overlap"][0]
     assert "unlisted" in problems["in_no_split"][0]
 
     for name in ("train", "val", "cat_test"):

@@ -136,12 +136,18 @@ def test_a_file_that_fails_its_check_is_not_left(trained, tmp_path, monkeypatch)
 def test_exports_add_up_for_one_model_and_never_mix_two(trained, tmp_path):
     def freeze(checkpoint, formats):
         export_model(FreezeSettings(model=trained[0], checkpoint=checkpoint, formats=formats, output_dir=tmp_path))
-        return {file.suffix for file in tmp_path.iterdir()}
+        return {file.suffix for file in tmp_path.glob("[!.]*.*")}
 
     (tmp_path / "notes.txt").write_text("mine")
     assert freeze("400", "pb") == {".txt", ".json", ".pb"}
     assert freeze("400", "darknet") == {".txt", ".json", ".pb", ".cfg", ".weights", ".names"}
     assert freeze("300", "pb") == {".txt", ".json", ".pb"}
+    earlier, last = (
+        yolo.load(path).heads(np.ones((1, 128, 160, 3)))[0]
+        for path in (tmp_path / "earlier-1", trained[0] / "binaries/model-400.weights")
+    )
+    np.testing.assert_array_equal(earlier, last)
+    assert freeze("400", "pb") == {".txt", ".json", ".pb"} and not (tmp_path / "earlier-2").exists()
     (tmp_path / "model.cfg").write_text("mine")
     assert (
         "model.cfg: would be overwritten"
@@ -172,11 +178,11 @@ def test_a_layer_that_a_runtime_lacks_is_named(tmp_path, monkeypatch, caplog):
 def test_what_the_user_put_in_a_saved_model_is_not_lost(exported, tmp_path):
     folder = shutil.copytree(exported, tmp_path / "export")
     (folder / "saved_model/notes.txt").write_text("mine")
-    with pytest.raises(YoloError, match=r"notes\.txt: would be lost"):
+    with pytest.raises(YoloError, match=r"notes\.txt: would be overwritten"):
         export_model(FreezeSettings(model=write_model("v4", tmp_path), output_dir=folder))
     (folder / "saved_model/notes.txt").unlink()
     export_model(FreezeSettings(model=tmp_path / "net.cfg", formats="pb", output_dir=folder))
-    assert sorted(file.name for file in folder.iterdir()) == ["model.json", "model.pb"]
+    assert sorted(file.name for file in folder.glob("[!.]*")) == ["earlier-1", "model.json", "model.pb"]
 
 
 def test_int8_runs_in_integers_and_keeps_each_classs_score(trained, shapes_records, tmp_path):

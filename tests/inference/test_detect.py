@@ -88,7 +88,7 @@ def test_letterboxed_boxes_come_back_in_source_pixels(exported, detector, pictur
     (found,) = yolo.load(tmp_path / "boxed.cfg", exported / "model.weights").detect(narrow.repeat(2, 0).repeat(2, 1))
     assert len(found) > 0
     np.testing.assert_allclose(found.boxes, (2 * (expected.boxes - [32, 0, 32, 0])).clip(0, [192, 256] * 2), atol=0.1)
-    assert found.names == list(map(str, found.labels))
+    assert found.names == expected.names
 
 
 def test_a_folder_keeps_its_shape_and_no_picture_of_the_users_is_overwritten(exported, picture, tmp_path, caplog):
@@ -114,6 +114,11 @@ def test_evaluate_agrees_with_validation_and_matches_classes_by_name(trained, sh
     assert (len(scores["coco"]), scores["ap50_voc07"]) == (12, pytest.approx(scores["ap50"], abs=0.08))
 
     (tmp_path / "swapped.txt").write_text("star\nsquare\ncircle\ntriangle")
+    nameless = (
+        shutil.copy(trained[0] / "model.cfg", tmp_path),
+        shutil.copy(trained[0] / "binaries/model-400.weights", tmp_path),
+    )
+    model = {"model": nameless[0], "weights": nameless[1], "data": shapes_records}
     swapped = evaluate_model(EvaluateSettings(**model, labels=tmp_path / "swapped.txt"))["per_class"]
     assert swapped["square"] == scores["per_class"]["square"]
     assert swapped["star"]["ap50"] < 0.2
@@ -168,10 +173,10 @@ def test_a_video_gives_each_frames_detections_and_a_drawn_copy(exported, shapes_
         draw_detections(expected := Image.fromarray(frame), found)
         is_drawn, saved = (np.asarray(expected) != frame).any(axis=2), drawn.read()[1][..., ::-1].astype(int)
         assert np.abs(saved - expected)[is_drawn].sum() <= 0.6 * np.abs(saved - frame)[is_drawn].sum()
-    assert len(list((tmp_path / "results").iterdir())) == 2
+    assert len(list((tmp_path / "results").glob("[!.]*"))) == 2
 
     (tmp_path / "clip é.mkv.mp4").write_text("mine")
-    with pytest.raises(yolo.YoloError, match="this video would be overwritten"):
+    with pytest.raises(yolo.YoloError, match=r"mp4: would be overwritten"):
         detect_files(DetectSettings(model=exported, source=source, output_dir=tmp_path))
     result = run_command("detect", f"--model={exported}", "--source=clip é.mkv.mp4", cwd=tmp_path, status=1)
     assert result.stderr.count("\n") == 1

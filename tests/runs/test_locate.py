@@ -138,13 +138,17 @@ def test_an_export_at_another_size_is_scored(release, caplog):
     assert "may be much less accurate" in caplog.text
 
 
-def test_the_later_length_wins_and_a_second_model_is_refused():
+def test_the_later_length_wins_and_a_second_model_is_refused(release, caplog):
     def lengths(*flags):
         settings = parse_flags(TrainSettings, ["--flagfile=run/settings.flags", *flags])
         return settings.epochs, settings.steps, settings.time
 
     assert lengths("--epochs=8") == lengths("--time=1m", "--epochs=8") == (8, None, None)
     assert (lengths("--time=1m"), lengths("--epochs=null")) == ((None, None, 60), (None, 400, None))
+    assert caplog.messages == ["--epochs comes after --time and sets the same thing, so --time is not used."]
+    (release / "both.yaml").write_text("steps: 5\nepochs: 2")
+    with pytest.raises(YoloError, match="both set the run's length"):
+        parse_flags(TrainSettings, ["--data=a", "--run_dir=b", "--config=both.yaml"])
     with pytest.raises(YoloError, match="--model is given twice, as a and b"):
         parse_flags(EvaluateSettings, ["--model=a", "--model=b"])
 

@@ -78,13 +78,12 @@ def test_no_boxes_to_validate_on_and_a_class_with_none_to_train_on(tmp_path, cap
         short_run("--val_split=val", run="other")
 
 
-def test_a_fine_tune_that_does_harm_says_so(caplog):
-    folder = FIXTURES / "0.3.0"
-    flags = f"--model={folder / 'export/model.cfg'}", f"--weights={folder / 'export/model.weights'}"
-    run = train_here(f"--data={folder / 'records'}", *flags, "--run_dir=run", "--steps=25", "--lr=0.2")
+def test_a_fine_tune_that_does_harm_says_so(exported, shapes_records, caplog):
+    flags = f"--model={exported / 'model.cfg'}", f"--weights={exported / 'model.weights'}"
+    run = train_here(f"--data={shapes_records}", *flags, "--run_dir=run", "--steps=10", "--lr=0.2")
     assert "model.names" in run.settings.read_text()
     assert "worse than the model that it started from" in caplog.text and "The best model" not in caplog.text
-    assert str(folder) not in run.report.read_text()
+    assert str(exported) not in run.report.read_text()
 
 
 def test_classes_that_the_model_lacks_are_named_and_not_averaged_in(tmp_path, caplog):

@@ -1,4 +1,6 @@
 import re
+import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -24,7 +26,8 @@ def test_a_coco_model_keeps_its_size_decoding_anchors_and_body(fastest, shapes_r
 
 def test_old_names_decide_the_order_only_when_all_remain(trained, shapes_records, tmp_path):
     names, run = tmp_path / "old.names", trained[0]
-    settings = {"model": run / "model.cfg", "weights": run / "binaries/model-400.weights", "weights_labels": names}
+    cfg, weights = (Path(shutil.copy(run / name, tmp_path)) for name in ("model.cfg", "binaries/model-400.weights"))
+    settings = {"model": cfg, "weights": weights, "weights_labels": names}
     names.write_text("star\ncircle\ntriangle\nsquare")
     assert plan(shapes_records, **settings).start.classes == ["star", "circle", "triangle", "square"]
     names.write_text("star\ncircle\nkite\nsquare")

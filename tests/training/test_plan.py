@@ -90,7 +90,7 @@ def test_what_the_user_sets_stays(shapes_records):
         (96, 64),
     )
     assert plan_run(chosen.settings).settings == chosen.settings
-    with pytest.raises(YoloError, match=r"an input of 100x100 does not fit .* multiples of 32"):
+    with pytest.raises(YoloError, match=r"an input of 100x100 does not fit.* multiples of 32"):
         plan(shapes_records, image_size=(100, 100))
 
 

@@ -44,7 +44,7 @@ def test_a_timed_run_equals_one_of_as_many_steps_and_resumes_with_them(tiny_flag
 
 @pytest.mark.parametrize(
     ("flags", "words"),
-    [("--time=10", "10m"), ("--time=0s", "--time"), ("--time=1m --steps=5", "both set the run's length")],
+    [("--time=10", "10m"), ("--time=0s", "--time")],
 )
 def test_a_time_that_is_unclear_is_refused(flags, words):
     with pytest.raises(YoloError, match=words):

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -152,15 +152,19 @@ def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
             sources.append({name: value})
     long_names = {short: name for short, name in SHORT_NAMES.items() if name in options}
     sources = [{like(key, long_names.get(key, key)): value for key, value in source.items()} for source in sources]
-    last = next((source for source in reversed(sources) if _sets_any(source, cls.RIVALS)), None)
-    for source in takewhile(lambda source: source is not last, sources if last else []):
-        for name in cls.RIVALS:
-            source.pop(name, None)
+    _drop_earlier_rivals(sources, cls.RIVALS)
     return Written(merge_config({}, *sources), words, faults, withheld)
 
 
-def _sets_any(source: Mapping[str, Any], names: Sequence[str]) -> bool:
-    return any(source.get(name) not in (None, "null") for name in names)
+def _drop_earlier_rivals(sources: Sequence[dict[str, Any]], rivals: Sequence[str]) -> None:
+    winner = ""
+    for source in reversed(sources):
+        names = [name for name in source if name in rivals and source[name] not in (None, "null")]
+        for name in names if winner else []:
+            del source[name]
+            if name != winner and _source_of(name) == _source_of(winner):
+                logger.warning(f"--{winner} comes after --{name} and sets the same thing, so --{name} is not used.")
+        winner = winner or next(iter(names), "")
 
 
 def _yaml_faults(tree: Mapping[Any, Any], options: Mapping[str, Option]) -> list[str]:

@@ -161,6 +161,9 @@ def read_config(file: Path, data_dir: Path | None, is_above: bool = False) -> Da
         stale = len(path.parts) if path.is_absolute() else max(0 if is_above else shared, path.parts.count(".."))
         tails = [path.parts[start:] for start in range(1, min(stale, len(path.parts) - 1) + 1)]
         found = [_tidy(base / path) for base in bases] + [_tidy(Path(base, *tail)) for tail in tails for base in bases]
+        # Darknet's paths, and some of Ultralytics', start from the folder that their command is run in.
+        from_outside = (_tidy(start / path) for start in (home / "..", Path()) if not is_above)
+        found += [candidate for candidate in from_outside if is_inside(candidate, data_dir or home)]
         # A copy of a set means itself, even if its paths still lead to the original.
         found.sort(key=lambda candidate: bool(data_dir and not is_above and not is_inside(candidate, data_dir)))
         return next(filter(os.path.exists, found), None)

@@ -91,8 +91,10 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     """Prints the figures, writes them if asked, and returns them."""
     ledger = claim_scores(settings.output) if settings.output else None
     data = settings.data or require_records(settings.model, "a model is scored on labelled pictures")
-    records, model = open_any_records(data), locate_from_settings(settings)
-    split, overlap = _choose_images(records, model, settings.split)
+    records = open_any_records(data)
+    named = records.split(settings.split) if settings.split else None
+    model = locate_from_settings(settings)
+    split, overlap = _choose_images(records, model, named)
     label_map = map_labels(model.info.classes, split)
     with open_detector(model, settings) as detector:
         iou_threshold = detector.iou_limit(settings.iou_threshold)
@@ -118,12 +120,12 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     return report
 
 
-def _choose_images(records: Records, model: Model, name: str | None) -> tuple[Split, dict[str, int | None]]:
+def _choose_images(records: Records, model: Model, named: Split | None) -> tuple[Split, dict[str, int | None]]:
     """The images to score; how many of the split's were trained on, if that is known; and how many are left out."""
     run = run_of(model.path)
     validated = run.info().val_split if run else None
-    split = records.split(
-        name or (validated if validated and validated in records.index.splits else records.held_out_name)
+    split = named or records.split(
+        validated if validated and validated in records.index.splits else records.held_out_name
     )
     keys = trained_keys(run, records) if run else None
     if keys is None:
@@ -136,7 +138,7 @@ def _choose_images(records: Records, model: Model, name: str | None) -> tuple[Sp
     is_unseen = ~np.isin(split.image_keys(), keys)
     seen = int(np.count_nonzero(~is_unseen))
     told = f"the run trained on {seen:,} of the {split.images:,} images of {split.name}"
-    if seen == split.images and not name:
+    if seen == split.images and not named:
         raise YoloError(f"{records.folder}: {told}. Choose another --split, or name this one to score it all the same.")
     if seen == split.images or split.name in ("train", "trainval"):
         if seen:
