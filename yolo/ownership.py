@@ -138,31 +138,36 @@ class Ledger:
             write_bytes(self.file, _lines((name, *version) for name, known in kept.items() for version in known))
             self._checksums = kept
 
-    def place(self, source: Location, path: Location) -> None:
+    def place(self, source: Location, path: Location, digest: str | None = None) -> None:
         """Moves a finished file to `path`. A copy of it that is already there stays whose it was."""
-        digest = checksum(source)
-        if path.is_file() and path.stat().st_size == source.stat().st_size and checksum(path) == digest:
-            source.unlink()
-            return
-        self.require_free(path)
+        digest = digest or checksum(source)
+        if _is_link(path) or path.exists():
+            if path.is_file() and path.stat().st_size == source.stat().st_size and checksum(path) == digest:
+                source.unlink()
+                return
+            self.require_free(path)
         self.record({path: digest})
         move(source, path)
 
     @contextmanager
-    def writing(self, path: Location) -> Iterator[Location]:
-        """Yields where to write the file. It takes its place at `path` if the block succeeds."""
+    def writing(self, path: Location, digest: str | None = None) -> Iterator[Location]:
+        """Yields where to write the file. It takes its place at `path` if the block succeeds.
+
+        `digest` spares reading the file back, where its checksum is known.
+        """
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = partial_path(path)
         try:
             yield partial
-            self.place(partial, path)
+            self.place(partial, path, digest)
         finally:
             partial.unlink(missing_ok=True)
 
     def write(self, path: Location, content: bytes | str) -> None:
-        with self.writing(path) as partial, partial.open("wb") as file:
-            # File names that are not UTF-8 reach us as lone surrogates.
-            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        # File names that are not UTF-8 reach us as lone surrogates.
+        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        with self.writing(path, hashlib.sha256(data).hexdigest()) as partial, partial.open("wb") as file:
+            file.write(data)
 
     def remove(self, path: Location) -> None:
         """Deletes the file if it is ours, and otherwise leaves it."""

@@ -155,5 +155,8 @@ def as_location(value: Any) -> Location:
 def relative_name(path: Location, folder: Location) -> str:
     """The way from a folder to something in it, with forward slashes."""
     if isinstance(path, Path) and isinstance(folder, Path):
-        return path.relative_to(folder).as_posix()
+        depth = len(folder.parts)  # This is several times as fast as relative_to.
+        return (
+            "/".join(path.parts[depth:]) if path.parts[:depth] == folder.parts else path.relative_to(folder).as_posix()
+        )
     return posixpath.relpath(f"/{path}", f"/{folder}")

@@ -251,7 +251,8 @@ def _check_keys(section: Section, known: str, unsupported: Mapping[str, str]) ->
         elif key not in known.split():
             fault = f"{section.where(key)}: [{section.name}] has no key {key}"
             nearest = difflib.get_close_matches(key.lower(), [*known.split(), *unsupported], 1, MISSPELT)
-            if nearest and nearest[0] in (*_OUTPUT_KEYS.split(), *unsupported):
+            # Another section's key, such as coords in [yolo], is a leftover and no slip.
+            if nearest and nearest[0] in (*_OUTPUT_KEYS.split(), *unsupported) and key not in _OUTPUT_KEYS.split():
                 if not _is_as_trained(section.path):
                     raise YoloError(f"{fault}. Did you mean {nearest[0]}? Correct it, or remove the line.")
                 section = section.with_values({key: None})

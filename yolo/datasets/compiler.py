@@ -69,11 +69,12 @@ def compile_records(settings: RecordsSettings) -> Path:
         classes, class_problems = choose_classes(counts, order, settings.labels, root)
         problems += split_problems + class_problems + check_join(samples, declared, classes, settings)
 
-        problems += _untrained_classes(samples, splits, classes, root)
+        summary = _summarise(samples, splits, classes)
+        problems += _untrained_classes(summary["splits"], counts, root)
 
         inputs = [*(folder for source in sources for folder in source.folders), *filter(None, [settings.labels])]
         shared_problems = without_locations(problems, inputs)
-        summary = _summarise(samples, splits, classes, shared_problems)
+        summary["problems"] = [problem._asdict() for problem in shared_problems]
         has_coco = any("coco" in source.formats for source in sources)
         if has_coco:
             ids = [pair for source in reversed(sources) for pair in source.found.category_ids]
@@ -165,10 +166,10 @@ def _describe_splits(samples: Sequence[Sample], splits: Splits, seed: int) -> st
     )
 
 
-def _untrained_classes(samples: Sequence[Sample], splits: Splits, classes: Sequence[str], root: Path) -> list[Problem]:
-    trained = count_boxes(samples[index] for index in splits.get("train") or splits.get("trainval") or ())
-    labelled, message = count_boxes(samples), "has boxes only outside the training split, so a model cannot learn it."
-    names = [name for name in classes if trained and labelled[name] and not trained[name]]
+def _untrained_classes(splits: Mapping[str, Any], counts: Mapping[str, int], root: Path) -> list[Problem]:
+    trained = (splits.get("train") or splits.get("trainval") or {}).get("boxes_per_class", {})
+    message = "has boxes only outside the training split, so a model cannot learn it."
+    names = [name for name, boxes in trained.items() if counts[name] and not boxes]
     return [Problem(str(root), "class_not_in_train", f"{name!r} {message}") for name in names]
 
 
@@ -192,9 +193,7 @@ def _check_totals(boxes: int, problems: Sequence[Problem], root: Path) -> list[P
     return [Problem(str(root), "many_outside", message)] if outside > many else []
 
 
-def _summarise(
-    samples: Sequence[Sample], splits: Splits, classes: Sequence[str], problems: Sequence[Problem]
-) -> dict[str, Any]:
+def _summarise(samples: Sequence[Sample], splits: Splits, classes: Sequence[str]) -> dict[str, Any]:
     def count(members: set[int]) -> dict[str, Any]:
         boxes = count_boxes(samples[index] for index in members)
         per_class = {name: boxes[name] for name in classes}
@@ -205,7 +204,6 @@ def _summarise(
         "classes": classes,
         **count(set().union(*splits.values())),
         "splits": {name: count(members) for name, members in splits.items()},
-        "problems": [problem._asdict() for problem in problems],
     }
 
 

@@ -33,7 +33,7 @@ def walk_files(folder: Path, skip_folders: Collection[str] = ()) -> Iterator[Pat
 
 
 def ending(files: Sequence[Path], *suffixes: str) -> list[Path]:
-    return [file for file in files if file.name.lower().endswith(suffixes)]
+    return [file for file in files if str(file).lower().endswith(suffixes)]
 
 
 def images_among(files: Sequence[Path]) -> list[Path]:

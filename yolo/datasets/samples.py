@@ -48,7 +48,7 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
     try:
         annotation = pair.read()
         faults += annotation.faults
-        is_voc = annotation.units == "voc"
+        voc_objects = annotation.objects if annotation.units == "voc" else ()
         if annotation.image_id is not None:  # Its file labels many pictures.
             subject = f"image {annotation.image_id} ({pair.image.name}): "
         if image:
@@ -67,9 +67,7 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
                 copy_as=image.copy_as if size_wh == image.size_wh else None,
                 size_wh=size_wh,
                 boxes_per_class=dict(Counter(item.name for item in objects)),
-                ymax_is_xmin=tuple(
-                    x1 for x1, *_, y2 in (item.corners for item in annotation.objects) if x1 == y2 and is_voc
-                ),
+                ymax_is_xmin=tuple(item.corners[0] for item in voc_objects if item.corners[0] == item.corners[3]),
                 packed_objects=pickle.dumps(list(map(tuple, objects))),
             )
     except UnusableError as error:

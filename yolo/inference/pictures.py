@@ -1,5 +1,6 @@
 """Detecting in picture files, and saving their drawn copies."""
 
+import io
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -101,6 +102,7 @@ def _draw(ledger: Ledger, result: tuple[_Job, Detections]) -> tuple[_Job, Detect
     assert job.drawn
     image = Image.fromarray(decode_pixels(read_image_bytes(job.source)) if job.pixels is None else job.pixels)
     draw_detections(image, detections)
-    with ledger.writing(job.drawn) as path, path.open("wb") as file:
-        image.save(file, _KEPT_FORMATS[job.drawn.suffix.lower()], exif=signed_exif(), quality=90, compress_level=1)
+    file, image_format = io.BytesIO(), _KEPT_FORMATS[job.drawn.suffix.lower()]
+    image.save(file, image_format, exif=signed_exif(), quality=90, compress_level=1)
+    ledger.write(job.drawn, file.getvalue())
     return job._replace(pixels=None), detections
