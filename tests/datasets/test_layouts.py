@@ -101,6 +101,16 @@ def test_a_copied_set_means_itself_and_paths_that_lead_nowhere_are_refused(tmp_p
         convert()
 
 
+def test_a_failed_export_is_not_taken_for_a_set_with_no_splits():
+    labelled("data/images/a.jpg")
+    write({"data/data.yaml": "", "data/train.txt": "", "data/val.txt": "images/a.jpg"})
+    with pytest.raises(YoloError, match="this file is empty"):
+        convert()
+    write({"data/data.yaml": "train: train.txt\nval: val.txt"})
+    with pytest.raises(YoloError, match="its `train` leads to no labelled image"):
+        convert()
+
+
 def test_darknets_valid_line_names_the_validation_split():
     labelled("data/obj/a.jpg", "data/obj/b.jpg")
     write({"data/train.txt": "data/obj/a.jpg", "data/test.txt": "data/obj/b.jpg"})

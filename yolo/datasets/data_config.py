@@ -123,7 +123,10 @@ def _content(file: Path) -> dict[str, Any]:
 
 def _gives_splits(file: Path) -> bool:
     content = _content(file)
-    return bool({"names", "nc", "classes"} & content.keys() and _written_entries(content))
+    is_usual = file.stem.lower() in _USUAL_STEMS
+    if is_usual and not content and file.suffix != ".data" and file.is_file() and not file.stat().st_size:
+        raise YoloError(f"{file}: this file is empty. Restore it, or remove it.")
+    return bool((is_usual or {"names", "nc", "classes"} & content.keys()) and _written_entries(content))
 
 
 def _written_entries(content: dict[str, Any]) -> list[tuple[str, PurePosixPath]]:

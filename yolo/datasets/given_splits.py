@@ -62,6 +62,9 @@ def _split_by_configs(
                 Problem(str(config.file), "missing_split", f"its {split} path, {Path(path).name}, is not there.")
             )
     if is_used or (is_binding and pairs):
+        has_train = any(split == "train" for config in configs for split, _ in config.entries)
+        if has_train and not any("train" in pair.splits for pair in placed):
+            raise YoloError(f"{configs[0].file}: its `train` leads to no labelled image in this set. Correct it.")
         return placed, " and ".join(config.file.name for config in configs), problems
     return pairs, None, []
 

@@ -68,7 +68,7 @@ def export_model(settings: FreezeSettings) -> Path:
     job = Job(model, _with_limits(settings, model, records))
     handover = plan_handover(folder, _file_names(job, formats), info.model_sha256)
     train = records.split(records.train_name) if records else None
-    val = records.split(settings.split or records.held_out_name) if records and settings.precision == "int8" else None
+    val = samples.scored_split(model, records, settings.split) if records and settings.precision == "int8" else None
     info.resized = samples.score_resized(model, settings, records) if settings.image_size else None
 
     with handover.ledger.staging(INFO_FILE, handover.leaving, handover.keep_in) as scratch:

@@ -25,7 +25,7 @@ from yolo.metrics.voc import mean_score, voc_scores
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.folder import run_of
 from yolo.runs.locate import DarknetModel, locate_model
-from yolo.runs.training_images import records_of, require_records
+from yolo.runs.training_images import records_of, require_records, trained_keys
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +51,17 @@ def records_at_hand(model: DarknetModel) -> Records | None:
     return None
 
 
+def scored_split(model: DarknetModel, records: Records, name: str | None) -> Split:
+    """Without the images that the model's run trained on, unless there are no others."""
+    split, run = records.split(name or records.held_out_name), run_of(model.path)
+    if (keys := trained_keys(run, records) if run else None) is None:
+        return split
+    if not (is_unseen := ~np.isin(split.image_keys(), keys)).any():
+        logger.warning(f"the run trained on every image of {split.name}, so its scores are only good for comparing.")
+        return split
+    return split.only(is_unseen)
+
+
 def most_boxes(split: Split) -> tuple[int, int]:
     """In one of its first images: of one class, and of all."""
     counts = [
@@ -66,8 +77,8 @@ def score_resized(model: DarknetModel, settings: FreezeSettings, records: Record
         return None
     own_size, size = ImageSize(*own.info.size_wh), ImageSize(*model.info.size_wh)
     records = records or records_at_hand(model)
-    name = records and (settings.split or records.held_out_name)
-    split = records.split(name) if records and name and (settings.split or name in records.index.splits) else None
+    has_split = records and (settings.split or records.held_out_name in records.index.splits)
+    split = scored_split(model, records, settings.split) if records and has_split else None
     if not (split and split.has_boxes()) or (not settings.data and set(model.names).isdisjoint(split.classes)):
         logger.warning(
             f"the model's own input is {own_size}, and at {size} it may be much less accurate. "

@@ -116,7 +116,7 @@ def read_embedded_info(path: Location) -> ModelInfo:
             metadata = {entry.key: entry.value for entry in model.metadata_props}
             if EMBEDDED_KEY not in metadata and model.graph.node:
                 advice = why_not_detectable(model) or "Pass it through `yolotf add_nms` first."
-                raise YoloError(f"{path}: this ONNX file was not made by yolotf. {advice}")
+                raise YoloError(f"{path}: yolotf cannot detect with this file as it is. {advice}")
             text = metadata[EMBEDDED_KEY]
         return ModelInfo.model_validate_json(text)
     except FileNotFoundError, KeyError, DecodeError, zipfile.BadZipFile, ValidationError:
