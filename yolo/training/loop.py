@@ -84,6 +84,8 @@ class Loop:
         if self.step:
             logger.info(f"Resuming from step {self.step:,}.")
         self._learner = Learner(plan, devices, self._state)
+        if saves := self._saves:
+            self._learner.while_compiling = lambda: saves.meta_graph
         self._source = open_source(plan)
         self._validator = self._make_validator() if plan.val else None
         if plan.request.time:
@@ -101,11 +103,11 @@ class Loop:
         step_seconds = budget.measure_step(
             lambda: float(learner.step(1, next(batches), trial.element_spec)), budget_seconds, devices
         )
+        estimating = time.monotonic()
         validation_seconds = self._validator.estimate_seconds() if self._validator else 0.0
-        if self._saves:
-            _ = self._saves.meta_graph  # It takes a while to build, once.
         left = deadline - time.monotonic() - budget.PIPELINE_SECONDS
-        left -= validation_seconds * bool(plan.start.scored_names)  # The old model is scored at the end.
+        if plan.start.scored_names:  # The old model is traced and scored at the end.
+            left -= time.monotonic() - estimating + validation_seconds
         steps = hosts.gather(devices.cluster, budget.steps_that_fit(plan, left, step_seconds, validation_seconds))[0]
         self.plan = plan = plan.with_steps(steps)
         learner.restart(plan, state)

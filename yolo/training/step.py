@@ -1,6 +1,7 @@
 """The variables of a run, and the step that updates them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -54,6 +55,7 @@ class Learner:
         shared = tf.function(_train_array, autograph=False, experimental_attributes={"_noinline": True})
         self._train_array = shared if devices.count == 1 else _train_array
         self.traces: dict[tuple[tuple[int, int], int], Callable[..., tf.Tensor]] = {}
+        self.while_compiling: Callable[[], object] = bool  # Other work that the run will need, to overlap with that.
 
     def restart(self, plan: Plan, state: State) -> None:
         """Goes back to this state, under the same plan with another length. The traced steps stay."""
@@ -68,10 +70,15 @@ class Learner:
         """
         _, height, width, _ = batches[0][0].shape
         size_wh, frozen = key = (width, height), self._plan.frozen_layers(number)
-        if key not in self.traces:
-            step = partial(self._take_step, self._plan.network.with_size(size_wh), frozen)
-            self.traces[key] = tf.function(step, autograph=False).get_concrete_function(spec, tf.TensorSpec([3]))
-        return self.traces[key](batches, tf.constant(self._plan.recipe.pace(number), tf.float32))
+        pace = tf.constant(self._plan.recipe.pace(number), tf.float32)
+        if key in self.traces:
+            return self.traces[key](batches, pace)
+        step = partial(self._take_step, self._plan.network.with_size(size_wh), frozen)
+        self.traces[key] = tf.function(step, autograph=False).get_concrete_function(spec, tf.TensorSpec([3]))
+        # The first call optimises the graph, for seconds, on one core and without Python's lock.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self.while_compiling)
+            return self.traces[key](batches, pace)
 
     def _take_step(self, network: Network, frozen: int, batches: Sequence[Batch], pace: tf.Tensor) -> tf.Tensor:
         strategy, shares = self._devices.strategy, self._devices.own_shares(self._plan.batch_size)
