@@ -107,6 +107,7 @@ def _claim_output(folder: Path, dataset: str, labels: Path | None) -> tuple[Ledg
     if (folder / INDEX_FILE).exists():
         index = open_records(folder).index
         earlier = {INDEX_FILE, *index.other_files, *(shard.file for shard in index.shards)}
+        earlier &= {file.name for file in folder.iterdir()}  # So no index can reach outside its folder.
 
         def is_listed(path: Location) -> bool:
             is_edited = (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.data_config import YAML_SUFFIXES, DataConfig, find_configs, is_inside, label_folder, read_config
-from yolo.datasets.listing import images_among, walk_files
+from yolo.datasets.listing import ending, images_among, walk_files
 from yolo.datasets.namesakes import without_masks
 from yolo.datasets.other_formats import describe_format
 from yolo.datasets.problems import Problem
@@ -76,9 +76,13 @@ def _walk_all(folders: Sequence[Path]) -> list[Path]:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    """All files but those of records, and of other trainers' runs, that were written inside the data's folder."""
+    """All files but those of records, runs and exports that lie inside the folder."""
     files = list(walk_files(folder, _NOT_PHOTOS))
     outputs = {file.parent for file in files if file.name == INDEX_FILE and (file.parent / "summary.json").exists()}
+    cfgs = (file for file in ending(files, "model.cfg") if file.name == "model.cfg")
+    outputs |= {
+        cfg.parent for cfg in cfgs if cfg.with_name("run.json").exists() or cfg.with_name("model.json").exists()
+    }
     parents = (Path(*parts) for parts in {file.parts[:-1] for file in files})
     outputs |= {parent for parent in parents if _TRAINER_OUTPUT.fullmatch(parent.relative_to(folder).as_posix())}
     outputs.discard(folder)
