@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PARALLEL ?= --numprocesses=2 --dist=loadfile
 
-.PHONY: demo test test-full lint install install-dev
+.PHONY: demo test test-full lint generated install install-dev
 
 demo: install
 	$(BIN)/yolotf demo
@@ -18,6 +18,11 @@ lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+generated: install-dev
+	$(BIN)/yolotf configure reference > docs/reference.md
+	$(BIN)/yolotf configure stub > yolo/api/__init__.pyi
+	$(BIN)/ruff format --quiet yolo/api/__init__.pyi
 
 install: $(VENV)/.installed
 

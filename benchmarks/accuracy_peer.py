@@ -13,7 +13,7 @@ from benchmarks import coco_scoring
 from benchmarks.measure import OFFLINE, SHARED, Run, run_worker
 from benchmarks.peers import write_text_labels
 from yolo.datasets.records import Split
-from yolo.files import read_json, write_json
+from yolo.support.files import read_json, write_json
 
 SIZES = (160, 224, 256, 320, 416, 512, 640, 800)  # Few, so that a kept result serves when our input size moves.
 MAX_EXTRA_TIME = 1.25  # A kept result serves if it had at least the time that is asked for, and at most this much more.

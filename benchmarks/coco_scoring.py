@@ -11,7 +11,7 @@ import yolo
 from yolo.config.settings import SCORING_THRESHOLD
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.records import Split
-from yolo.storage import Location
+from yolo.support.storage import Location
 
 Results = list[dict[str, Any]]  # COCO's result format. An image's id is its position in the split.
 

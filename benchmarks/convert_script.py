@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from PIL import Image
 
 from benchmarks.measure import serve
-from yolo.runtime import start_tensorflow
+from yolo.support.runtime import start_tensorflow
 
 
 def measure(folder: str, output: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import cv2
 from benchmarks.measure import ROOT, report_row, seconds_of, yolotf
 from yolo.darknet.network import read_network
 from yolo.datasets.listing import walk_files
-from yolo.files import read_json
+from yolo.support.files import read_json
 
 MUST_REACH = 1.5
 

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import PositiveInt
 
 from benchmarks.step import describe_layers
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import TrainSettings
 from yolo.config.values import Commas, ImageSize, LocalPath, Settings
-from yolo.files import write_json
-from yolo.runtime import late_tensorflow as tf
-from yolo.runtime import start_tensorflow
-from yolo.training.cluster import Cluster
-from yolo.training.plan import Plan, plan_run
+from yolo.support.files import write_json
+from yolo.support.runtime import late_tensorflow as tf
+from yolo.support.runtime import start_tensorflow
+from yolo.training.distributed.cluster import Cluster
+from yolo.training.planning.plan import Plan, plan_run
 
 STORED_IMAGES = 8  # A larger batch repeats them, which leaves the loss and the gradients as they are.
 STEPS, LOWERED_STEP = 1000, 100  # The learning rate is that of this step, which is past the warm-up.
@@ -38,8 +38,8 @@ class BundleSettings(Settings):
 
 
 def _learner(plan: Plan, **device_fields: Any) -> Any:
-    from yolo.training.devices import open_devices
-    from yolo.training.step import Learner, initial_state
+    from yolo.training.distributed.devices import open_devices
+    from yolo.training.engine.step import Learner, initial_state
 
     devices = replace(open_devices(plan, Cluster()), lanes=1, **device_fields)
     return Learner(plan, devices, initial_state(plan, plan.initial.arrays))
@@ -57,7 +57,7 @@ def _lower(plan: Plan, batch: Any, precision: str) -> tuple[str, list[str]]:
 
 def write_bundle(settings: BundleSettings) -> None:
     start_tensorflow()
-    from yolo.training.feed import device_batches
+    from yolo.training.distributed.feed import device_batches
 
     def plan_for(batch_size: int) -> Plan:
         size = ImageSize(settings.image_size, settings.image_size)

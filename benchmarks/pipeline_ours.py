@@ -7,15 +7,15 @@ from benchmarks.measure import WARMUP_BATCHES, Run, pipeline_rates, serve
 from yolo.config.augment import AugmentSettings
 from yolo.config.settings import SCRATCH_NETWORK, TrainSettings
 from yolo.config.values import ImageSize
-from yolo.runtime import start_tensorflow
-from yolo.training.plan import plan_run
+from yolo.support.runtime import start_tensorflow
+from yolo.training.planning.plan import plan_run
 
 
 def measure(records: str, size: int, cache: bool, batch_size: int, batches: int, cores: int | None = None) -> Run:
     if cores:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     start_tensorflow()
-    from yolo.training.feed import planned_batches
+    from yolo.training.distributed.feed import planned_batches
 
     settings = TrainSettings(
         data=Path(records),

@@ -17,13 +17,13 @@ from benchmarks import accuracy, commands, convert, detect, metrics, peers, pipe
 from benchmarks.accuracy_peer import Peer
 from benchmarks.hard_sets import HARD_SETS, draw_hard_set
 from benchmarks.measure import ROOT, SHARED, Row, run_worker
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import RecordsSettings
 from yolo.config.values import Commas, LocalPath, Settings
-from yolo.console import table
 from yolo.datasets.compiler import compile_records
-from yolo.files import write_json
-from yolo.runtime import cpu_count
+from yolo.support.files import write_json
+from yolo.support.runtime import cpu_count
+from yolo.support.tables import table
 
 logger = logging.getLogger("yolo.benchmarks")
 

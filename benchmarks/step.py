@@ -17,7 +17,7 @@ from benchmarks.measure import report_row, run_worker
 from benchmarks.peers import write_text_labels
 from yolo.darknet.network import Network, read_network
 from yolo.datasets.records import open_records
-from yolo.files import find_config
+from yolo.support.files import find_config
 
 logger = logging.getLogger("yolo.benchmarks")
 

@@ -7,16 +7,16 @@ from benchmarks.measure import images_per_second, serve
 from yolo.config.registry import Spec
 from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
-from yolo.runtime import start_tensorflow
-from yolo.training.cluster import Cluster
-from yolo.training.plan import plan_run
+from yolo.support.runtime import start_tensorflow
+from yolo.training.distributed.cluster import Cluster
+from yolo.training.planning.plan import plan_run
 
 
 def measure(records: str, cfg: str, size: int, batch_size: int, seconds: float) -> dict[str, Any]:
     start_tensorflow()
-    from yolo.training.devices import open_devices
-    from yolo.training.feed import device_batches
-    from yolo.training.step import Learner, initial_state
+    from yolo.training.distributed.devices import open_devices
+    from yolo.training.distributed.feed import device_batches
+    from yolo.training.engine.step import Learner, initial_state
 
     settings = TrainSettings(
         data=Path(records),

@@ -7,9 +7,9 @@ from tests.helpers import SCRATCH, SHARED, TINY_CFG, make_records, run_command, 
 from tests.importers.yolox_graphs import write_yolox
 from yolo.darknet.backbone import BACKBONE
 from yolo.datasets.drawn import draw_voc_folder
-from yolo.errors import YoloError
 from yolo.importers.downloads import find_weights
-from yolo.runtime import start_tensorflow
+from yolo.support.errors import YoloError
+from yolo.support.runtime import start_tensorflow
 
 start_tensorflow()
 # No test downloads COCO weights from their publisher.

@@ -23,10 +23,10 @@ from pathlib import Path
 import psutil
 
 from tests.helpers import FIXTURES, TINY_CFG, write_sample
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import TrainSettings
 from yolo.datasets.tfrecord import _checksum
-from yolo.training.plan import plan_run
+from yolo.training.planning.plan import plan_run
 
 HANG_SECONDS = 120
 RUNAWAY_BYTES = 3 << 30

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from yolo.cli.callbacks import StopOnSignal
 from yolo.config.flags import parse_flags
 from yolo.config.settings import RecordsSettings, TrainSettings
 from yolo.darknet.network import read_network
@@ -140,7 +141,7 @@ def run_command(verb, *flags, status=0, cwd=None):
 
 def train_here(*flags):
     """In this process, which saves the start of TensorFlow."""
-    return train(parse_flags(TrainSettings, flags))
+    return train(parse_flags(TrainSettings, flags), [StopOnSignal()])
 
 
 def wait_until(condition, process):

@@ -5,7 +5,7 @@ from benchmarks.hard_sets import HARD_SETS, draw_hard_set
 from benchmarks.measure import limit_row, report_row
 from benchmarks.run import BenchmarkSettings, run_benchmarks
 from tests.helpers import make_records
-from yolo.files import read_json
+from yolo.support.files import read_json
 
 
 def test_a_ratio_is_of_medians_and_above_one_when_we_are_ahead():

@@ -23,8 +23,8 @@ from yolo.darknet.network import read_body
 from yolo.darknet.weights import write_weights
 from yolo.datasets.drawn import SHAPES, draw_voc_folder
 from yolo.datasets.records import open_records
-from yolo.files import find_config
-from yolo.training.cluster import read_cluster
+from yolo.support.files import find_config
+from yolo.training.distributed.cluster import read_cluster
 
 SETTINGS_PAGE = ROOT / "docs/settings.md"
 # The README is followed from top to bottom. The block of the C++ example is run with that example.

@@ -11,7 +11,8 @@ from PIL import Image
 
 import yolo
 from benchmarks.run import BenchmarkSettings
-from tests.helpers import ROOT, user_environment
+from tests.helpers import ROOT, TINY_CFG, user_environment
+from yolo import api
 from yolo.config.flags import parse_flags
 from yolo.config.resolving import flat_options
 from yolo.config.settings import COMMANDS, SHORT_NAMES, ConfigureSettings, TrainSettings
@@ -37,6 +38,35 @@ def project(trained, exported, shapes_folder, tmp_path):
     shutil.copytree(exported, tmp_path / "runs/mine/export")
     shutil.copy(shapes_folder / "JPEGImages/val/val_0001.jpg", tmp_path / "photo.jpg")
     return tmp_path
+
+
+TRAINING_EXAMPLES = {name: EXAMPLES.pop(name) for name in list(EXAMPLES) if "api.train(" in EXAMPLES[name]}
+
+
+@pytest.mark.parametrize("name", TRAINING_EXAMPLES)
+def test_python_examples_that_train(name, shapes_folder, shapes_records, tmp_path, monkeypatch, capsys):
+    """As written, but with a tiny network, short runs and fewer trials."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    shutil.copytree(shapes_records, "tfrecords/mine")
+    shutil.copy(shapes_folder / "JPEGImages/val/val_0001.jpg", "photo.jpg")
+    Path("my_pictures").symlink_to(shapes_folder)
+    Path("net.cfg").write_text(TINY_CFG)
+    train, runs = api.train, []
+
+    def train_briefly(**settings):
+        runs.append(train(**settings | {"model": "net.cfg", "steps": 60, "time": None}))
+        return runs[-1]
+
+    monkeypatch.setattr(api, "train", train_briefly)
+    exec(TRAINING_EXAMPLES[name].replace("n_trials=10", "n_trials=2"), {})
+    best = max(metrics.ap for run in runs for metrics in run.history)
+    if "mlflow" in TRAINING_EXAMPLES[name]:
+        assert Path("mlflow.db").exists()  # The example compares what was logged with the run.
+    else:
+        assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(best, abs=1e-4)
+    if name.startswith("README"):
+        assert Image.open("found.jpg").size == Image.open("photo.jpg").size
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

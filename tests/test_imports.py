@@ -14,7 +14,7 @@ ENTRY_POINTS = {*VERBS, "__main__", "__init__"}
 
 
 def rank(part):
-    """The loose modules come before the packages, and the entry points after them."""
+    """The entry points come after the packages. Any other name is one of the root's own, such as __version__."""
     return len(ORDER) if part in ENTRY_POINTS else ORDER.index(part) if part in ORDER else -1
 
 
@@ -31,6 +31,10 @@ def test_the_table_lists_every_package():
     assert sorted(ORDER) == sorted(file.parent.name for file in PACKAGE.glob("*/__init__.py"))
 
 
+def test_the_root_holds_only_entry_points():
+    assert {file.stem for file in PACKAGE.glob("*.py")} == ENTRY_POINTS
+
+
 def test_imports_point_one_way():
     backwards = []
     for path in PACKAGE.rglob("*.py"):
@@ -45,5 +49,5 @@ def test_imports_point_one_way():
 def test_no_verb_loads_a_runtime_before_it_has_read_its_input():
     program = f"import sys, {', '.join(f'yolo.{verb}' for verb in VERBS)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "yolo.training.plan" in loaded
+    assert "yolo.training.planning.plan" in loaded
     assert {"tensorflow", "onnx", "onnxruntime", "cv2", "ai_edge_litert", "coremltools"}.intersection(loaded) == set()

@@ -18,13 +18,13 @@ from yolo.config.settings import (
     WeightsSettings,
 )
 from yolo.demo import run_demo
-from yolo.errors import YoloError
 from yolo.export.exporter import export_model
 from yolo.export.foreign_nms import add_nms
 from yolo.inference.evaluation import evaluate_model
 from yolo.inference.results import detect_files
-from yolo.ownership import LEDGER_FILE, Ledger
 from yolo.runs.folder import RunFolder
+from yolo.support.errors import YoloError
+from yolo.support.ownership import LEDGER_FILE, Ledger
 from yolo.training.seeding import make_weights
 
 OLD_RUN = "--flagfile=run/settings.flags", "--data=records", "--model=net.cfg"
@@ -178,7 +178,7 @@ def test_drawn_copies_are_never_sources_and_the_users_results_folder_is(release)
 def test_a_write_that_is_cut_short_leaves_the_earlier_file_ours(release, monkeypatch):
     Ledger(release).write(file := release / "x.txt", "first")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("yolo.ownership.move", lambda *_: 1 / 0)
+        patch.setattr("yolo.support.ownership.move", lambda *_: 1 / 0)
         Ledger(release).write(file, "second")
     with (release / LEDGER_FILE).open("ab") as ledger:
         ledger.write(b'\n["x.t')

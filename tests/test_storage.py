@@ -7,12 +7,12 @@ import pytest
 from tests.helpers import train_here
 from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.foreign import open_any_records
-from yolo.errors import YoloError
 from yolo.export.exporter import export_model
-from yolo.files import write_bytes, write_text
 from yolo.inference.evaluation import evaluate_model
 from yolo.runs import claim
-from yolo.storage import as_location
+from yolo.support.errors import YoloError
+from yolo.support.files import write_bytes, write_text
+from yolo.support.storage import as_location
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -21,7 +21,7 @@ def load(
     model: str | PathLike[str],
     weights: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | None = None,
-    image_size: tuple[int, int] | None = None,
+    image_size: int | tuple[int, int] | None = None,
     checkpoint: str | int = "best",
     engine: EngineName = "auto",
     blob: Mapping[str, object] | None = None,
@@ -33,7 +33,7 @@ def load(
             a foreign .prototxt, .pbtxt or .pb, or "yolox-nano", "yolox-tiny" or "yolox-s" for COCO's classes.
         weights: The .weights, .caffemodel or .pb that goes with it. By default, the one of the same name beside it.
         labels: Class names, one per line. By default, those stored with the model, or else numbers.
-        image_size: The input's (width, height), in place of the model's own.
+        image_size: The input's (width, height), or one number for both, in place of the model's own.
         checkpoint: Which model of a run folder: "best", "last" or a step.
         engine: "onnxruntime", "tensorflow", "litert" or "opencv". By default, the fastest that is installed.
         blob: For a foreign model, blobFromImage's `scale`, `mean`, `swap_rb` and `crop`.
@@ -47,4 +47,5 @@ def load(
     from yolo.runs.locate import locate_model
 
     settings = validate(BlobSettings, blob or {}, "blob")
-    return load_detector(locate_model(model, weights, labels, image_size, checkpoint), engine, settings)
+    size_wh = (image_size, image_size) if isinstance(image_size, int) else image_size
+    return load_detector(locate_model(model, weights, labels, size_wh, checkpoint), engine, settings)

@@ -4,8 +4,8 @@ import importlib
 import sys
 
 from yolo import __version__
-from yolo.config.command import HELP_FLAGS, fail
-from yolo.errors import did_you_mean
+from yolo.cli.command import HELP_FLAGS, fail
+from yolo.support.errors import did_you_mean
 
 VERBS = {
     "make_tfrecords": "check labels and pictures, and compile them into records",

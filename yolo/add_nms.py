@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import AddNmsSettings
-from yolo.extras import require_extra
+from yolo.support.extras import require_extra
 
 
 def _add_nms(settings: AddNmsSettings) -> None:

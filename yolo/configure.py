@@ -4,14 +4,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolo.config import manual
-from yolo.config.analysis import analyze_settings
-from yolo.config.command import HELP_FLAGS, plain_errors
+from yolo.cli import manual
+from yolo.cli.analysis import analyze_settings
+from yolo.cli.command import HELP_FLAGS, plain_errors
 from yolo.config.flags import checked, read_arguments
 from yolo.config.settings import ConfigureSettings
 from yolo.darknet.review import analyze_cfg
-from yolo.errors import YoloError
-from yolo.files import find_config
+from yolo.support.errors import YoloError
+from yolo.support.files import find_config
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -37,6 +37,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 print(manual.template(names, settings.minimal))
             case ["reference"]:
                 print(manual.reference())
+            case ["stub"]:
+                from yolo.cli.stub import api_stub
+
+                print(api_stub())
             case _:
                 raise YoloError("write list, help NAME, analyze FILE, generate NAME... or reference. See --help.")
 

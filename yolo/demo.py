@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolo import detect, evaluate, freeze, make_tfrecords, train
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import SCRATCH_NETWORK, DemoSettings
 from yolo.datasets.drawn import draw_voc_folder
 from yolo.datasets.listing import walk_files
-from yolo.errors import YoloError
 from yolo.export.folder import plan_handover
-from yolo.files import PARTIAL_SUFFIX, read_json
 from yolo.inference.evaluation import claim_scores
 from yolo.inference.results import claim_results
-from yolo.ownership import Ledger
+from yolo.support.errors import YoloError
+from yolo.support.files import PARTIAL_SUFFIX, read_json
+from yolo.support.ownership import Ledger
 
 logger = logging.getLogger("yolo.demo")
 

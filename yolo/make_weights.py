@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import WeightsSettings
 from yolo.training.seeding import make_weights
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from yolo.config.command import run_command
+from yolo.cli.command import run_command
 from yolo.config.settings import SummarySettings
 from yolo.darknet.summary import describe_network
 from yolo.runs.locate import locate_network

@@ -14,9 +14,9 @@ from yolo.components import Loss, Schedule
 from yolo.config import create, load_config, register, registry
 from yolo.config.flags import format_flagfile, parse_flags
 from yolo.config.settings import COMMANDS, TrainSettings
-from yolo.errors import YoloError
 from yolo.pipeline.rows import Rows
-from yolo.training.feed import augmented_batches
+from yolo.support.errors import YoloError
+from yolo.training.distributed.feed import augmented_batches
 
 BUILT_IN = [each.name for each in registry.components()]
 
@@ -28,7 +28,7 @@ def own_registry(monkeypatch):
 
 @pytest.fixture
 def run(capsys, caplog, monkeypatch):
-    monkeypatch.setattr("yolo.config.command.log_to_console", lambda: caplog.set_level("INFO", "yolo"))
+    monkeypatch.setattr("yolo.cli.command.log_to_console", lambda: caplog.set_level("INFO", "yolo"))
 
     def configure_here(*arguments, fails=False):
         caplog.clear()

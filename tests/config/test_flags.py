@@ -8,7 +8,7 @@ from tests.helpers import ROOT
 from yolo.__main__ import VERBS
 from yolo.config.flags import format_flagfile, parse_flags
 from yolo.config.settings import FreezeSettings, TrainSettings
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 REQUIRED = ["--data=records", "--run_dir=run"]
 

@@ -6,7 +6,7 @@ import pytest
 from yolo.config import create, dump_config, load_config, merge_config
 from yolo.config.flags import format_flagfile, parse_flags
 from yolo.config.settings import TrainSettings
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 YAML = """\
 # The same as FLAGS.

@@ -6,8 +6,8 @@ from safetensors.numpy import load_file, save_file
 from tests.helpers import ROOT, TINY_CFG, network_from
 from yolo.darknet.backbone import BACKBONE, read_backbone
 from yolo.darknet.network import read_network
-from yolo.errors import YoloError
 from yolo.inference.tensorflow_engines import NetworkEngine
+from yolo.support.errors import YoloError
 
 
 def test_the_backbone_still_recognises_imagenet(shared, backbone, tmp_path):

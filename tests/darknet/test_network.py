@@ -6,7 +6,7 @@ import pytest
 from tests.helpers import ROOT, TINY_CFG, network_from, run_command
 from yolo.darknet.network import read_network
 from yolo.darknet.training_keys import LossKeys
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_body, read_network
 from yolo.darknet.transfer import fine_tune, read_source, take_leading
 from yolo.darknet.weights import read_weights, write_weights
-from yolo.errors import YoloError
 from yolo.inference.tensorflow_engines import NetworkEngine
+from yolo.support.errors import YoloError
 
 
 def write_random(path, network):

@@ -10,7 +10,7 @@ from tests.helpers import ROOT, TINY_CFG, network_from, user_environment
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import read_weights, write_weights
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 
 def test_real_weights_are_written_back_byte_for_byte(fastest, tmp_path):
@@ -68,7 +68,7 @@ def test_the_2016_ports_files_for_a_short_cfg_are_turned_from_bgr_once(tmp_path)
 
 LOAD_AND_MEASURE = """
 import resource, sys
-from yolo.runtime import start_tensorflow
+from yolo.support.runtime import start_tensorflow
 start_tensorflow()
 import numpy, yolo, yolo.inference.loading, yolo.inference.onnx_engine
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

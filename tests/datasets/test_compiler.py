@@ -25,8 +25,8 @@ from tests.helpers import (
 from yolo.datasets import shards
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import open_records
-from yolo.errors import YoloError
-from yolo.ownership import LEDGER_FILE
+from yolo.support.errors import YoloError
+from yolo.support.ownership import LEDGER_FILE
 
 
 def contents(folder):

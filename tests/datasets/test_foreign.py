@@ -14,8 +14,8 @@ from tests.pipeline.test_batches import STILL, batches, same
 from yolo.config.settings import EvaluateSettings, TrainSettings
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import open_records
-from yolo.errors import YoloError
 from yolo.inference.evaluation import evaluate_model
+from yolo.support.errors import YoloError
 from yolo.training.trainer import train
 
 

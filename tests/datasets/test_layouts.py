@@ -12,7 +12,7 @@ from PIL import Image
 from tests.datasets.test_other_formats import write_coco
 from tests.helpers import make_records, members, objects_of, problems_of, read_json, voc_xml, write_sample
 from yolo.datasets.records import open_records
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 ROW, DOG_ROW = "0 .3 .5 .4 .5\n", "1 .3 .5 .4 .5\n"
 CAT = ("cat", 10, 20, 50, 60)

@@ -15,8 +15,8 @@ from tests.helpers import make_records, members, objects_of, problems_of, read_j
 from yolo.config.settings import EvaluateSettings
 from yolo.datasets.records import open_records
 from yolo.datasets.voc import read_voc
-from yolo.errors import YoloError
 from yolo.inference.evaluation import evaluate_model
+from yolo.support.errors import YoloError
 
 CAT = ("cat", 10, 20, 50, 60)
 

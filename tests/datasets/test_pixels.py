@@ -12,11 +12,11 @@ import tensorflow as tf
 from PIL import ExifTags, Image, PngImagePlugin
 
 from tests.helpers import make_records, problems_of, voc_xml, write_sample
-from yolo import extras
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import open_records
 from yolo.pipeline.decoding import decode_png
+from yolo.support import extras
 
 
 def scene(ground, thing, dtype, noise=0):

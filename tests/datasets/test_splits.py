@@ -9,7 +9,7 @@ from yolo.config.flags import parse_flags
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.images import check_image
 from yolo.datasets.lookalikes import group_lookalikes, signature
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 CHANGES = {
     "q30": lambda image: image,

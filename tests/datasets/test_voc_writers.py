@@ -4,7 +4,7 @@ import pytest
 
 from tests.helpers import make_records, members, objects_of, problems_of, voc_xml, write_sample
 from yolo.datasets.records import open_records
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 SIZE = "<size><width>100</width><height>80</height><depth>3</depth></size>"
 BOX = "<bndbox><xmin>11</xmin><ymin>21</ymin><xmax>50</xmax><ymax>60</ymax></bndbox>"

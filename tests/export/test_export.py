@@ -15,7 +15,6 @@ from tests.export.networks import write_model
 from tests.helpers import make_records, read_json, run_command, write_sample
 from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.records import open_records
-from yolo.errors import YoloError
 from yolo.export import job, onnx_files, samples
 from yolo.export.exporter import export_model
 from yolo.inference.evaluation import evaluate_model
@@ -23,6 +22,7 @@ from yolo.inference.suppression import suppress
 from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.model.activations import ACTIVATIONS
+from yolo.support.errors import YoloError
 
 OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
 

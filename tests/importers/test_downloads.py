@@ -13,10 +13,10 @@ import pytest
 from tests.helpers import run_command, unused_address
 from tests.importers.yolox_graphs import write_yolox
 from tests.training.test_plan import plan
-from yolo.errors import YoloError
 from yolo.importers import downloads, pretrained
 from yolo.importers.downloads import UnavailableError
 from yolo.importers.pretrained import fetch_pretrained, read_pretrained
+from yolo.support.errors import YoloError
 
 
 @pytest.fixture(autouse=True)

@@ -13,14 +13,14 @@ from tests.importers.yolox_graphs import run_original, write_yolox
 from yolo.config.settings import FreezeSettings, WeightsSettings
 from yolo.darknet.centres import with_trainable_centres
 from yolo.darknet.weights import read_weights
-from yolo.errors import YoloError
 from yolo.export.exporter import export_model
 from yolo.importers.yolox import import_yolox
 from yolo.inference.loading import load_detector
 from yolo.inference.suppression import suppress
 from yolo.runs.locate import DarknetModel
+from yolo.support.errors import YoloError
+from yolo.training.engine.statistics import with_measured_statistics
 from yolo.training.seeding import make_weights
-from yolo.training.statistics import with_measured_statistics
 
 
 def noise(size_wh):

@@ -9,13 +9,13 @@ from PIL import Image
 
 import yolo
 from tests.helpers import read_json, run_command
-from yolo import extras
 from yolo.config.settings import DetectSettings, EvaluateSettings
 from yolo.inference import fonts, resizing
-from yolo.inference.drawing import draw_boxes, draw_detections
+from yolo.inference.drawing import draw_boxes
 from yolo.inference.evaluation import evaluate_model
 from yolo.inference.results import detect_files
 from yolo.metrics.boxes import pairwise_iou
+from yolo.support import extras
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +170,7 @@ def test_a_video_gives_each_frames_detections_and_a_drawn_copy(exported, shapes_
     drawn = cv2.VideoCapture(str(tmp_path / "results/clip é.mkv.mp4"))
     for entry, frame, found in zip(entries, frames, yolo.load(exported).detect(frames), strict=True):
         np.testing.assert_allclose([item["box"] for item in entry["detections"]], found.boxes.tolist(), atol=0.01)
-        draw_detections(expected := Image.fromarray(frame), found)
+        expected = found.plot()
         is_drawn, saved = (np.asarray(expected) != frame).any(axis=2), drawn.read()[1][..., ::-1].astype(int)
         assert np.abs(saved - expected)[is_drawn].sum() <= 0.6 * np.abs(saved - frame)[is_drawn].sum()
     assert len(list((tmp_path / "results").glob("[!.]*"))) == 2

@@ -13,7 +13,7 @@ from tests.export.test_formats import assert_same_detections
 from tests.helpers import read_json, run_command
 from yolo.config.settings import EvaluateSettings
 from yolo.inference.evaluation import evaluate_model
-from yolo.protos import message_class
+from yolo.support.protos import message_class
 
 # An SSD with one prior on each quarter of the picture. Its classes are the background, red and blue.
 PROTOTXT = """

@@ -13,9 +13,9 @@ from tests.helpers import FIXTURES, read_json, train_here
 from yolo.config.flags import parse_flags
 from yolo.config.settings import DetectSettings, EvaluateSettings, FreezeSettings, TrainSettings
 from yolo.darknet.network import read_network
-from yolo.errors import YoloError
 from yolo.export.exporter import export_model
 from yolo.inference.results import detect_files
+from yolo.support.errors import YoloError
 
 BATCH = np.random.default_rng(0).random((1, 48, 64, 3), np.float32)
 IMAGE = np.uint8(BATCH[0] * 255)

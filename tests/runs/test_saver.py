@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import read_json, train_here
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
-from yolo.training.saves import choose_names
+from yolo.support.errors import YoloError
+from yolo.training.engine.saves import choose_names
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from yolo.darknet.network import read_network
 from yolo.export.exporter import export_model
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
-from yolo.training.plan import plan_run
+from yolo.training.planning.plan import plan_run
 
 SHORT = ["--image_size=64x64", "--steps=4", "--save_every_steps=2"]
 

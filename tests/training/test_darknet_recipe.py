@@ -10,12 +10,12 @@ from tests.training.test_step import take_steps
 from yolo.config.flags import format_flagfile, parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.darknet.training_keys import read_schedule
-from yolo.errors import YoloError
 from yolo.model.forward import forward
 from yolo.model.training_ops import Training
 from yolo.objectives.darknet.total import darknet_loss
-from yolo.training.feed import planned_batches
-from yolo.training.plan import plan_run
+from yolo.support.errors import YoloError
+from yolo.training.distributed.feed import planned_batches
+from yolo.training.planning.plan import plan_run
 
 
 def with_keys(folder, net="", head="", text=TINY_CFG):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tests.helpers import command_line, read_json, run_command, small_cfg, start, train_here, wait_until
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
-from yolo.training.cluster import Cluster, read_cluster
+from yolo.support.errors import YoloError
+from yolo.training.distributed.cluster import Cluster, read_cluster
 
 FIVE_STEPS = ["--steps=5", "--optimizer=sgd", "--sync_batch_norm"]
 

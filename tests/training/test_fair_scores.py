@@ -6,10 +6,10 @@ import pytest
 
 from tests.helpers import FIXTURES, TINY_CFG, make_records, members, train_here, write_sample
 from yolo.config.settings import EvaluateSettings, FreezeSettings
-from yolo.errors import YoloError
 from yolo.export.exporter import export_model
 from yolo.inference.evaluation import evaluate_model
 from yolo.runs.export_info import read_export_info
+from yolo.support.errors import YoloError
 
 PAIR = [("cat", 11, 21, 50, 60), ("dog", 55, 5, 90, 30)]
 

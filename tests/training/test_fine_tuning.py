@@ -13,8 +13,8 @@ from tests.training.test_runs import score_defaults
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import read_weights
 from yolo.datasets.names import read_names
-from yolo.errors import YoloError
 from yolo.runs.locate import locate_model
+from yolo.support.errors import YoloError
 
 
 def test_a_coco_model_keeps_its_size_decoding_anchors_and_body(fastest, shapes_records):

@@ -9,13 +9,13 @@ from tests.helpers import command_line, make_records, start, train_here, write_s
 from tests.training.test_plan import plan
 from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
-from yolo.training import step, validation
-from yolo.training.cluster import Cluster
-from yolo.training.devices import open_devices
-from yolo.training.feed import planned_batches
-from yolo.training.plan import plan_run
+from yolo.support.errors import YoloError
+from yolo.training.distributed.cluster import Cluster
+from yolo.training.distributed.devices import open_devices
+from yolo.training.distributed.feed import planned_batches
+from yolo.training.engine import step, validation
+from yolo.training.planning.plan import plan_run
 
 STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0}
 

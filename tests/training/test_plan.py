@@ -8,11 +8,11 @@ from tests.helpers import TINY_CFG, make_records, write_sample
 from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
 from yolo.datasets.drawn import draw_voc_folder
-from yolo.errors import YoloError
-from yolo.training.anchors import cluster_sizes
-from yolo.training.choices import choose_augmentation, choose_images_seen, choose_input_size
-from yolo.training.plan import plan_run
-from yolo.training.survey import Survey
+from yolo.support.errors import YoloError
+from yolo.training.planning.anchors import cluster_sizes
+from yolo.training.planning.choices import choose_augmentation, choose_images_seen, choose_input_size
+from yolo.training.planning.plan import plan_run
+from yolo.training.planning.survey import Survey
 
 
 def survey(size_wh, extent):
@@ -31,8 +31,8 @@ def test_the_input_follows_the_pictures_shape_and_the_objects_size():
 
 
 def test_a_short_time_gets_a_smaller_input_and_a_long_one_no_larger(shapes_records, small_yolox, monkeypatch):
-    monkeypatch.setattr("yolo.training.choices.has_nvidia_driver", bool)
-    monkeypatch.setattr("yolo.training.choices.SMALL_OBJECT_PIXELS", 200)
+    monkeypatch.setattr("yolo.training.planning.choices.has_nvidia_driver", bool)
+    monkeypatch.setattr("yolo.training.planning.choices.SMALL_OBJECT_PIXELS", 200)
     short, long, untimed = (plan(shapes_records, model=None, time=time).network.size_wh for time in ("1s", "9h", None))
     assert short[0] < long[0] and long == untimed
 

@@ -7,7 +7,7 @@ from tests.training.test_step import assert_takes_a_step, take_steps
 from yolo.darknet.fresh import fresh_weights
 from yolo.model.forward import forward
 from yolo.model.training_ops import Training
-from yolo.training import step
+from yolo.training.engine import step
 
 
 @pytest.fixture

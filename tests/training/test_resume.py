@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tests.helpers import command_line, run_command, start, train_here, wait_until
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint, write_checkpoint
-from yolo.training import saves, validation
+from yolo.support.errors import YoloError
+from yolo.training.engine import saves, validation
 
 STEPS = 600
 

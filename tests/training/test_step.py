@@ -9,11 +9,11 @@ from yolo.components.schedules import RiseAndFall
 from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
 from yolo.model import fused_norm, patches, winograd
-from yolo.training.cluster import Cluster
-from yolo.training.devices import open_devices
-from yolo.training.feed import device_batches
-from yolo.training.plan import plan_run
-from yolo.training.step import Learner, initial_state
+from yolo.training.distributed.cluster import Cluster
+from yolo.training.distributed.devices import open_devices
+from yolo.training.distributed.feed import device_batches
+from yolo.training.engine.step import Learner, initial_state
+from yolo.training.planning.plan import plan_run
 
 
 def take_steps(records, xla=False, **settings):

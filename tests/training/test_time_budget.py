@@ -7,9 +7,9 @@ import pytest
 from tests.helpers import train_here
 from yolo.config.flags import parse_flags
 from yolo.config.settings import TrainSettings
-from yolo.errors import YoloError
-from yolo.training import budget
-from yolo.training.plan import plan_run
+from yolo.support.errors import YoloError
+from yolo.training.engine import budget
+from yolo.training.planning.plan import plan_run
 
 
 @pytest.mark.parametrize(

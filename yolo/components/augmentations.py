@@ -9,7 +9,7 @@ from pydantic import Field
 from yolo.config.registry import register
 from yolo.config.values import Share
 from yolo.pipeline.view import View
-from yolo.runtime import late_tensorflow as tf
+from yolo.support.runtime import late_tensorflow as tf
 
 Random = Callable[..., Any]  # random(2) gives float32 [B, 2] from 0..1. Each call gives others.
 

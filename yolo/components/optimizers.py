@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, PositiveFloat
 
 from yolo.config.registry import register
-from yolo.runtime import late_tensorflow as tf
+from yolo.support.runtime import late_tensorflow as tf
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 _ADAM: Any = "AdamW"

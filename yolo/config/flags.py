@@ -17,9 +17,9 @@ from yolo.config.settings import SHORT_NAMES
 from yolo.config.tree import Text, like, merge_config
 from yolo.config.values import Settings, split_names
 from yolo.config.yaml_files import dump_config, read_yaml
-from yolo.errors import YoloError, listed, raise_all
-from yolo.files import find_config, read_text
-from yolo.storage import Location
+from yolo.support.errors import YoloError, listed, raise_all
+from yolo.support.files import find_config, read_text
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -122,8 +122,11 @@ def _split_flags(options: Mapping[str, Option], arguments: Sequence[Text]) -> tu
     return [(like(place, name), like(place, value)) for place, name, value in found], words
 
 
-def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
-    """YAML comes first wherever it is named. After it, a later flag wins, also over an earlier flagfile."""
+def read_arguments(cls: type[Settings], arguments: Sequence[str], keywords: Mapping[str, Any] | None = None) -> Written:
+    """YAML comes first wherever it is named. After it, a later flag wins, also over an earlier flagfile.
+
+    A Python caller's `keywords` come last.
+    """
     options = dict(flat_options(cls))
     faults: list[str] = []
     of_runs: set[str] = set()
@@ -150,6 +153,7 @@ def read_arguments(cls: type[Settings], arguments: Sequence[str]) -> Written:
             sources.append({name: values})
         elif name != "config":
             sources.append({name: value})
+    sources.append(dict(keywords or {}))
     long_names = {short: name for short, name in SHORT_NAMES.items() if name in options}
     sources = [{like(key, long_names.get(key, key)): value for key, value in source.items()} for source in sources]
     _drop_earlier_rivals(sources, cls.RIVALS)
@@ -205,7 +209,7 @@ def checked[S: Settings](cls: type[S], written: Written, runs_plugins: bool = Tr
             "If the run needs them and you trust them, name them yourself with --plugins."
         )
     settings, resolver = check(cls, written)
-    raise_all(resolver.faults)
+    raise_all(resolver.faults, resolver.faulty)
     return settings
 
 

@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-from yolo.errors import YoloError
-from yolo.files import require_file
-from yolo.runtime import tensorflow_prepared
+from yolo.support.errors import YoloError
+from yolo.support.files import require_file
+from yolo.support.runtime import tensorflow_prepared
 
 
 def load_plugins(names: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple, overload
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 TYPE_KEY = "type"  # In a mapping, it names the component.
 # What training can hand to a component when it calls it. The first goes to its first parameter, the rest by name.

@@ -20,7 +20,7 @@ from yolo.config.registry import (
 )
 from yolo.config.tree import Text, like, merged, place_in
 from yolo.config.yaml_files import read_inline, typed
-from yolo.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
+from yolo.support.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
 
 DEFINITIONS_KEY = "components"  # Under it, a file names components of its own for use elsewhere in it.
 MAX_COMPONENTS = 1000
@@ -33,6 +33,7 @@ class Resolver:
 
     def __init__(self, definitions: Any = None, root: type[BaseModel] | None = None) -> None:
         self.faults: list[str] = []
+        self.faulty: list[str] = []  # The dotted names of the settings that those are about.
         self.missing: list[str] = []  # Those faults that only say that a top-level setting is not there.
         self.accepted: dict[str, tuple[Any, Any]] = {}  # Each sound value and its default, by its dotted name.
         self._definitions = definitions if isinstance(definitions, Mapping) else {}
@@ -47,6 +48,7 @@ class Resolver:
         origin, is_flag = (place.origin, place.is_flag) if isinstance(place, Text) else ("", False)
         if (fault := f"{origin}{lead}{'--' * is_flag}{path}{words}") not in self.faults:
             self.faults.append(fault)
+            self.faulty += filter(None, [str(path)])
         return _FAILED
 
     def check_definitions(self) -> None:

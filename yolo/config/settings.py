@@ -125,7 +125,7 @@ class TrainSettings(Settings):
     time: Duration | None = None
     """The length of the run by the clock, such as 90s, 10m or 2h. The steps and the input size are fitted to it."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
-    """Pictures per step, over all devices."""
+    """Images per step, over all devices."""
     subdivisions: PositiveInt | None = None
     """Run each batch in this many parts, to save memory. Batch norm sees one part at a time."""
     image_size: Size | None = None
@@ -247,7 +247,7 @@ class ModelSettings(Settings):
     """The .weights, .caffemodel or .pb that goes with --model. Default: the one of the same name beside it."""
     labels: LocalPath | None = None
     """Class names, one per line, in the model's order. Default: those stored with the model, or else numbers."""
-    checkpoint: str = "best"
+    checkpoint: str | int = "best"
     """Which model of a run folder: best, last or a step."""
     image_size: Size | None = None
     """The input, as WxH. Default: the model's own."""
@@ -364,6 +364,7 @@ class ConfigureSettings(Settings):
     analyze FILE         every fault in a YAML file, a flagfile or a cfg, and what differs from the defaults
     generate NAME...     a commented YAML template for these components, or for a command
     reference            all settings, as Markdown
+    stub                 the Python API's signatures, for editors
     """
 
     category: str | None = None

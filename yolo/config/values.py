@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, PositiveInt
 
-from yolo.storage import Location, RemotePath, as_location
+from yolo.support.storage import Location, RemotePath, as_location
 
 HUB_PREFIX = "hf://"
 MAX_DAYS = 365
@@ -31,6 +31,8 @@ class ImageSize(NamedTuple):
 
 
 def _parse_size(value: Any) -> Any:
+    if isinstance(value, int):
+        return value, value
     if not isinstance(value, str):
         return value
     match = re.fullmatch(r"(\d+)(?:\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d+))?", value.strip())

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from yolo.config.registry import TYPE_KEY, Spec
 from yolo.config.tree import Tagged, Text
-from yolo.errors import YoloError, raise_all
-from yolo.files import PathArg, read_text
-from yolo.storage import Location, as_location
+from yolo.support.errors import YoloError, raise_all
+from yolo.support.files import PathArg, read_text
+from yolo.support.storage import Location, as_location
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32

@@ -12,8 +12,8 @@ from yolo.config.values import HUB_PREFIX
 from yolo.darknet.layers import Convolution
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays, require_possible
-from yolo.errors import YoloError
-from yolo.files import require_file
+from yolo.support.errors import YoloError
+from yolo.support.files import require_file
 
 BACKBONE = f"{HUB_PREFIX}timm/mobilenetv4_conv_small.e2400_r224_in1k"
 # What the backbone expects to have been taken from, and divided into, RGB in 0..1.

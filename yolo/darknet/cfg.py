@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from yolo.errors import YoloError, did_you_mean
-from yolo.files import read_text
-from yolo.storage import Location
+from yolo.support.errors import YoloError, did_you_mean
+from yolo.support.files import read_text
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 

@@ -25,9 +25,9 @@ from yolo.darknet.layers import (
     Shortcut,
     Upsample,
 )
-from yolo.errors import YoloError, did_you_mean
-from yolo.ownership import Ledger
-from yolo.storage import Location
+from yolo.support.errors import YoloError, did_you_mean
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 

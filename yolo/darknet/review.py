@@ -18,8 +18,8 @@ from yolo.darknet.network import (
     head_faults,
     require_harmless,
 )
-from yolo.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
-from yolo.storage import Location
+from yolo.support.errors import MAX_LISTED, YoloError, did_you_mean, raise_all
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 

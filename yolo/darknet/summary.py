@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from yolo.console import table
 from yolo.darknet.heads import AnchorHead
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Activated, Convolution, Local, Pool
 from yolo.darknet.network import Network
+from yolo.support.tables import table
 
 
 def describe_network(network: Network) -> str:

@@ -14,9 +14,9 @@ from yolo.darknet.cfg import refuse_other_frameworks
 from yolo.darknet.layer import Layer
 from yolo.darknet.layers import Connected, Convolution
 from yolo.darknet.network import Network
-from yolo.errors import YoloError
-from yolo.files import open_atomic, require_file
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import open_atomic, require_file
+from yolo.support.storage import Location
 
 Arrays = dict[str, np.ndarray]  # float32, keyed and shaped as in Network.array_shapes.
 KERNEL_ROLES = ("kernel", "matrix", "kernels")  # Of convolutional, connected and local layers.

@@ -11,7 +11,7 @@ from yolo.datasets.names import is_placeholder, read_names
 from yolo.datasets.pairing import shared_start
 from yolo.datasets.problems import Problem
 from yolo.datasets.samples import Sample
-from yolo.errors import YoloError, listed
+from yolo.support.errors import YoloError, listed
 
 MAX_CLASSES = 20_000
 TYPO_SHARE = 0.1  # A name is suspect when a similar one has ten times its boxes.

@@ -17,7 +17,7 @@ from yolo.datasets.names import clean_name, is_placeholder
 from yolo.datasets.pairing import Pictures, closeness, only_picture
 from yolo.datasets.problems import Problem, UnusableError
 from yolo.datasets.splits import split_in_name, split_of_folders
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 MAX_JSON_BYTES = 4 << 30
 _PEEK_BYTES = 1 << 20

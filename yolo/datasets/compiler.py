@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from yolo.config.settings import RecordsSettings
-from yolo.console import class_table, progress
 from yolo.datasets.annotation import Pair
 from yolo.datasets.classes import check_join, choose_classes, count_boxes, numbered_classes
 from yolo.datasets.layout import find_sources
@@ -23,12 +22,14 @@ from yolo.datasets.shards import plan_shards, write_shard
 from yolo.datasets.splits import Splits, assign_splits, lone_split
 from yolo.datasets.tfds_metadata import TFDS_FILES, write_tfds_metadata
 from yolo.datasets.tfrecord import COCO_SCHEMA, SCHEMA
-from yolo.errors import YoloError
-from yolo.files import write_json, write_text
-from yolo.ownership import Ledger
-from yolo.processes import worker_pool
-from yolo.runtime import cpu_count
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import write_json, write_text
+from yolo.support.ownership import Ledger
+from yolo.support.processes import worker_pool
+from yolo.support.progress import progress
+from yolo.support.runtime import cpu_count
+from yolo.support.storage import Location
+from yolo.support.tables import class_table
 
 logger = logging.getLogger(__name__)
 

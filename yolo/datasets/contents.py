@@ -13,8 +13,8 @@ from yolo.datasets.namesakes import without_masks
 from yolo.datasets.other_formats import describe_format
 from yolo.datasets.problems import Problem
 from yolo.datasets.records import INDEX_FILE
-from yolo.errors import YoloError, listed
-from yolo.files import require_folder
+from yolo.support.errors import YoloError, listed
+from yolo.support.files import require_folder
 
 # VOC's masks share their names with the photos.
 _NOT_PHOTOS = ("SegmentationClass", "SegmentationObject", "__MACOSX")

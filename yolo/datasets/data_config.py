@@ -12,8 +12,8 @@ from yolo.datasets.listing import ending
 from yolo.datasets.names import MAX_YAML_BYTES, read_data_yaml
 from yolo.datasets.pairing import shared_start, split_name
 from yolo.datasets.splits import list_lines
-from yolo.errors import YoloError
-from yolo.files import read_text
+from yolo.support.errors import YoloError
+from yolo.support.files import read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
 LEVELS_ABOVE = 2  # How far above the data a data.yaml is looked for.

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo.console import progress
 from yolo.datasets.images import check_image, read_header
 from yolo.datasets.listing import walk_files
 from yolo.datasets.names import clean_name, read_label_map, read_names
@@ -32,9 +31,10 @@ from yolo.datasets.records import (
 )
 from yolo.datasets.splits import in_usual_order, split_in_name, split_of_folders
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, read_examples
-from yolo.errors import YoloError
-from yolo.files import PARTIAL_SUFFIX
-from yolo.storage import Location, RemotePath, relative_name
+from yolo.support.errors import YoloError
+from yolo.support.files import PARTIAL_SUFFIX
+from yolo.support.progress import progress
+from yolo.support.storage import Location, RemotePath, relative_name
 
 logger = logging.getLogger(__name__)
 

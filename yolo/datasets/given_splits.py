@@ -10,7 +10,7 @@ from yolo.datasets.data_config import DataConfig
 from yolo.datasets.listing import ending
 from yolo.datasets.problems import Problem
 from yolo.datasets.splits import apply_lists, split_of_folders
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 
 def with_given_splits(

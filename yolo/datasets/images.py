@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 from yolo.datasets.levels import has_transparency, is_deep, to_rgb
 from yolo.datasets.problems import UnusableError, read_limited
-from yolo.extras import has_extra, install_command
+from yolo.support.extras import has_extra, install_command
 
 MAX_PIXELS = 150_000_000
 MAX_SIDE = 100_000

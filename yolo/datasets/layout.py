@@ -16,7 +16,7 @@ from yolo.datasets.pairing import Pictures, name_key, one_pair_per_picture
 from yolo.datasets.problems import Problem
 from yolo.datasets.text_labels import choose_names, find_text_labels, is_text_label
 from yolo.datasets.voc import find_voc, is_voc
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "text": "text labels"}  # An image gets the first that it has.
 

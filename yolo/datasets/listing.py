@@ -6,9 +6,9 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from yolo.files import PARTIAL_SUFFIX
-from yolo.ownership import LEDGER_FILE, Ledger
-from yolo.storage import Location
+from yolo.support.files import PARTIAL_SUFFIX
+from yolo.support.ownership import LEDGER_FILE, Ledger
+from yolo.support.storage import Location
 
 COMMON_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 # A camera often saves one of these beside a JPEG. Those that cannot be decoded are listed so that they get named.

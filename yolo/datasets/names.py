@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from google.protobuf import text_format
 
-from yolo.errors import YoloError
-from yolo.files import read_text, write_text
-from yolo.protos import message_class
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import read_text, write_text
+from yolo.support.protos import message_class
+from yolo.support.storage import Location
 
 MAX_NAMES_BYTES = 16 << 20
 MAX_YAML_BYTES = 1 << 20

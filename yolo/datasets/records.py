@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, read_examples
-from yolo.errors import YoloError
-from yolo.files import read_json, require_folder
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import read_json, require_folder
+from yolo.support.storage import Location
 
 FORMAT_VERSION = 1
 INDEX_FILE = "index.json"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from yolo import pages
 from yolo.datasets.images import decode_resized, read_image_bytes
 from yolo.datasets.problems import Problem, group_problems
 from yolo.datasets.samples import Sample
-from yolo.pages import E
+from yolo.support import pages
+from yolo.support.pages import E
 
 REPORT_FILE = "report.html"
 SURVEYED_IMAGES = 2000

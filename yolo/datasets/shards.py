@@ -12,7 +12,7 @@ from yolo.datasets.metadata import without_metadata
 from yolo.datasets.records import KEY_DIGITS, Blocks, Shard
 from yolo.datasets.samples import Sample
 from yolo.datasets.tfrecord import AREA_KEY, BOX_KEYS, FIRST_LABEL, write_example
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
 
 SHARD_BYTES = 64 << 20
 SHARD_RECORDS = 2048

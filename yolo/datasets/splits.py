@@ -14,7 +14,7 @@ from yolo.datasets.lookalikes import group_lookalikes
 from yolo.datasets.pairing import Folders, shared_start, split_name
 from yolo.datasets.problems import Problem
 from yolo.datasets.samples import Sample
-from yolo.files import read_text
+from yolo.support.files import read_text
 
 Splits = dict[str, set[int]]  # Positions in the list of samples.
 

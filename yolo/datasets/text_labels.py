@@ -13,8 +13,8 @@ from yolo.datasets.pairing import Pictures, only_picture
 from yolo.datasets.problems import Problem, UnusableError
 from yolo.datasets.splits import split_in_name
 from yolo.datasets.text_rows import RowLayout, has_confidence_first, learn_layout, parse_row, read_row
-from yolo.errors import YoloError
-from yolo.files import read_text
+from yolo.support.errors import YoloError
+from yolo.support.files import read_text
 
 MAX_LABEL_BYTES = 16 << 20
 SAMPLED_FILES, SAMPLED_ROWS = 300, 50  # To learn the layout from: files from all over the set, and rows of each.

@@ -6,7 +6,7 @@ from typing import Any
 
 from yolo.datasets.names import write_names
 from yolo.datasets.records import Shard
-from yolo.files import write_json
+from yolo.support.files import write_json
 
 _LABEL_KEY = "image/object/class/label"
 TFDS_FILES = _INFO_FILE, _FEATURES_FILE, _NAMES_FILE = (

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from yolo.errors import YoloError
-from yolo.protos import message_class
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.protos import message_class
+from yolo.support.storage import Location
 
 # The wire format of tf.train.Example. Its map is spelt as a list of entries, which fixes the order of the bytes.
 _EXAMPLE_PROTO = """

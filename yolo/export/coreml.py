@@ -10,7 +10,7 @@ from yolo.model.forward import forward
 from yolo.model.frozen_ops import FrozenOps
 from yolo.model.heads import decode_heads
 from yolo.runs.export_info import EMBEDDED_KEY, ModelInfo
-from yolo.runtime import native_logs_hidden
+from yolo.support.runtime import native_logs_hidden
 
 
 def files(job: Job) -> list[File]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from yolo.darknet.weights import write_weights
 from yolo.datasets.names import write_names
 from yolo.export.job import File, Job
-from yolo.files import write_text
 from yolo.runs.export_info import ModelInfo
+from yolo.support.files import write_text
 
 
 def files(job: Job) -> list[File]:

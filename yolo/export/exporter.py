@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo.config.settings import MAX_BOXES, Format, FreezeSettings
-from yolo.console import table
 from yolo.datasets.listing import walk_files
 from yolo.datasets.records import Records, Split
-from yolo.errors import YoloError
 from yolo.export import samples
 from yolo.export.comparison import probe_pictures
 from yolo.export.folder import model_digest, plan_handover
 from yolo.export.job import Job
 from yolo.export.proof import Prover, naming_layers
-from yolo.extras import Extra, install_command, opencv_reads, require_extra
-from yolo.files import write_json
 from yolo.runs.export_info import INFO_FILE, ExportInfo
 from yolo.runs.folder import run_of
 from yolo.runs.locate import DarknetModel, locate_from_settings
-from yolo.runtime import start_tensorflow
+from yolo.support.errors import YoloError
+from yolo.support.extras import Extra, install_command, opencv_reads, require_extra
+from yolo.support.files import write_json
+from yolo.support.runtime import start_tensorflow
+from yolo.support.tables import table
 
 logger = logging.getLogger(__name__)
 

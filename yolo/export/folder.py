@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from yolo.datasets.names import format_names
-from yolo.errors import YoloError
-from yolo.ownership import Ledger
 from yolo.runs.export_info import INFO_FILE, ExportInfo, read_export_info
 from yolo.runs.locate import DarknetModel, locate_model
-from yolo.storage import Location, relative_name
+from yolo.support.errors import YoloError
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location, relative_name
 
 
 class Handover(NamedTuple):

@@ -10,16 +10,16 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from yolo.config.settings import AddNmsSettings
-from yolo.errors import YoloError, one_line
 from yolo.export.comparison import nms_difference, probe_pictures, trial_suppression
 from yolo.export.onnx_nms import MIN_OPSET, describe, end_in_nms
-from yolo.files import require_file
 from yolo.inference.engine import Outputs, as_rows, fractions
 from yolo.inference.onnx_engine import Session
 from yolo.model.onnx_graph import BATCH, OnnxGraph
-from yolo.ownership import Ledger
 from yolo.runs.export_info import END_TO_END, ModelInfo, Suppression, why_not_detectable
-from yolo.storage import Location
+from yolo.support.errors import YoloError, one_line
+from yolo.support.files import require_file
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from yolo.export.job import File, Job
-from yolo.files import write_bytes
 from yolo.model.forward import predict
 from yolo.model.frozen_ops import FrozenOps
+from yolo.support.files import write_bytes
 
 
 def add_graph(job: Job) -> dict[str, tf.Tensor]:

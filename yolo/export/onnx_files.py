@@ -8,10 +8,10 @@ import onnx
 from yolo.config.settings import EngineName
 from yolo.export.job import File, Job
 from yolo.export.onnx_nms import describe, end_in_nms
-from yolo.files import write_bytes
 from yolo.model.onnx_graph import BATCH, OnnxGraph
 from yolo.model.onnx_ops import build_onnx
 from yolo.runs.export_info import ModelInfo
+from yolo.support.files import write_bytes
 
 
 def files(job: Job) -> list[File]:

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from yolo.export.frozen_graph import add_graph
 from yolo.export.job import File, Job
-from yolo.files import write_bytes
 from yolo.runs.export_info import ModelInfo, Suppression
+from yolo.support.files import write_bytes
 
 OUTPUT = "detection_out"
 

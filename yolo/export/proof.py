@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from yolo.config.settings import EngineName
-from yolo.errors import YoloError, one_line
 from yolo.export.comparison import nms_difference, raw_difference, trial_suppression
 from yolo.export.job import File
-from yolo.extras import opencv_reads
 from yolo.inference.detector import Detector
 from yolo.inference.engine import Outputs
 from yolo.inference.loading import load_detector
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.locate import DarknetModel, ExportedModel, locate_model
+from yolo.support.errors import YoloError, one_line
+from yolo.support.extras import opencv_reads
 
 logger = logging.getLogger(__name__)
 

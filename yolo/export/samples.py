@@ -10,12 +10,10 @@ import numpy as np
 
 from yolo.config.settings import FreezeSettings
 from yolo.config.values import ImageSize
-from yolo.console import class_table, progress
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import Record, Records, Split
-from yolo.errors import YoloError, listed
 from yolo.inference.detector import Detector
 from yolo.inference.evaluation import detect_split, format_score, map_labels, prepare_split, score_images
 from yolo.inference.loading import load_detector
@@ -26,6 +24,9 @@ from yolo.runs.export_info import ModelInfo
 from yolo.runs.folder import run_of
 from yolo.runs.locate import DarknetModel, locate_model
 from yolo.runs.training_images import records_of, require_records, trained_keys
+from yolo.support.errors import YoloError, listed
+from yolo.support.progress import progress
+from yolo.support.tables import class_table
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import tensorflow as tf
 
 from yolo.export.job import File, Job
 from yolo.export.tensorflow_nms import best_rows, named_outputs
-from yolo.files import write_text
 from yolo.model.forward import predict
 from yolo.model.frozen_ops import FrozenOps
 from yolo.pipeline.decoding import decode_png
 from yolo.runs.export_info import EMBEDDED_KEY, SAVED_MODEL_ASSETS, ModelInfo, Suppression
+from yolo.support.files import write_text
 
 HEADER_BYTES = 1 << 17  # A JPEG's EXIF block is one of its first, and under 64 kB.
 ORIENTATION_TAG = 274

@@ -25,7 +25,6 @@ from yolo.darknet.network import Network
 from yolo.export.job import File, Job
 from yolo.export.tensorflow_nms import best_rows, named_outputs
 from yolo.export.tflite_join import join
-from yolo.files import write_bytes
 from yolo.inference.engine import fractions
 from yolo.model.activations import ACTIVATIONS
 from yolo.model.forward import forward
@@ -33,7 +32,8 @@ from yolo.model.frozen_ops import FrozenOps
 from yolo.model.heads import decode_heads
 from yolo.model.ops import Parameters, Tensor, mish_from_sigmoid
 from yolo.runs.export_info import EMBEDDED_KEY, ModelInfo
-from yolo.runtime import native_logs_hidden
+from yolo.support.files import write_bytes
+from yolo.support.runtime import native_logs_hidden
 
 
 class _BodyOps(FrozenOps):

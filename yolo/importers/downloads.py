@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from yolo.config.values import HUB_PREFIX
-from yolo.console import progress
 from yolo.darknet.backbone import BACKBONE
-from yolo.errors import YoloError
+from yolo.support.errors import YoloError
+from yolo.support.progress import progress
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from yolo.errors import YoloError
-from yolo.files import require_file
-from yolo.protos import message_class
+from yolo.support.errors import YoloError
+from yolo.support.files import require_file
+from yolo.support.protos import message_class
 
 MAX_BYTES = 1 << 30
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays
-from yolo.errors import YoloError
 from yolo.importers.downloads import find_file
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.storage import Location
 
 RELEASE = "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0"
 CHECKSUMS = {

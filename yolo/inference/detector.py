@@ -2,29 +2,25 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from yolo.config.settings import IOU_THRESHOLD, SCORE_THRESHOLD
-from yolo.datasets.images import decode_pixels, read_image_bytes, upright_rgb
-from yolo.datasets.problems import UnusableError
-from yolo.errors import YoloError
-from yolo.files import PathArg
 from yolo.inference.detections import Detections
 from yolo.inference.engine import Engine, Outputs
 from yolo.inference.resizing import Prepared, prepare
+from yolo.inference.sources import ImageArg, to_pixels
 from yolo.inference.suppression import suppress, survivors
 from yolo.runs.export_info import ModelInfo
-from yolo.threads import map_ahead
+from yolo.support.errors import YoloError
+from yolo.support.threads import map_ahead
 
 logger = logging.getLogger(__name__)
-
-ImageArg = PathArg | Image.Image | np.ndarray
 
 
 class Detector:
@@ -73,8 +69,15 @@ class Detector:
         if isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4):
             images = [images]
         is_alone = isinstance(images, list | tuple) and len(images) == 1
-        prepared = map(self.prepare, images) if is_alone else map_ahead(self.prepare, images, self.ahead)
-        return [found for _, found in self.detect_prepared(enumerate(prepared), score_threshold, iou_threshold)]
+        # A stream's frames are not kept, or a long one would fill the memory.
+        is_held = isinstance(images, Sequence | np.ndarray)
+
+        def prepare_one(image: ImageArg) -> tuple[ImageArg | None, Prepared]:
+            return image if is_held or isinstance(image, str | os.PathLike) else None, self.prepare(image)
+
+        prepared = map(prepare_one, images) if is_alone else map_ahead(prepare_one, images, self.ahead)
+        results = self.detect_prepared(prepared, score_threshold, iou_threshold)
+        return [replace(found, source=source) for source, found in results]
 
     def heads(self, batch: np.ndarray) -> list[np.ndarray]:
         """Each head layer's input, channels last and in cfg order, for float32 RGB [N, H, W, 3] in 0..1."""
@@ -97,7 +100,7 @@ class Detector:
         return given if given is not None else own if own < 1 else IOU_THRESHOLD
 
     def prepare(self, image: ImageArg) -> Prepared:
-        return prepare(_to_array(image), self.info)
+        return prepare(to_pixels(image), self.info)
 
     def detect_prepared[Tag](
         self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float | None
@@ -154,16 +157,3 @@ class Detector:
                     f"an image has reached this file's limit of {count:,} boxes, so more may have been cut off. "
                     f"Export it again with a higher --{name}."
                 )
-
-
-def _to_array(image: ImageArg) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return np.asarray(upright_rgb(image))
-    if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise YoloError(f"an image array must be uint8 RGB [height, width, 3], not {image.dtype} {image.shape}.")
-        return image
-    try:
-        return decode_pixels(read_image_bytes(Path(image)))
-    except UnusableError as error:
-        raise YoloError(f"{image}: {error}. Give a sound picture.") from None

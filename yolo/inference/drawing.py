@@ -9,18 +9,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageStat
 
 from yolo.inference import fonts
-from yolo.inference.detections import Detections
-from yolo.pages import class_colour
+from yolo.support.pages import class_colour
 
 MAX_NAME_LETTERS = 60
 MAX_AVOIDED = 100  # A name keeps clear of this many of the best.
 Corners = tuple[int, int, int, int]
 _FONT_LOCK = threading.Lock()  # Also so that a missing font is reported once.
-
-
-def draw_detections(image: Image.Image, detections: Detections) -> None:
-    notes = [f" {score:.2f}" for score in detections.scores]
-    draw_boxes(image, detections.boxes, detections.labels.tolist(), detections.names, notes)
 
 
 def draw_boxes(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from yolo.runtime import cpu_count
+from yolo.support.runtime import cpu_count
 
 Outputs = dict[str, np.ndarray]
 Runner = Callable[[np.ndarray], Outputs]

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from yolo.config.settings import SCORE_THRESHOLD, SCORING_THRESHOLD, EvaluateSettings
-from yolo.console import class_table, progress
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.images import decode_pixels
 from yolo.datasets.problems import UnusableError
 from yolo.datasets.records import Record, Records, Split
-from yolo.errors import YoloError, listed
-from yolo.files import format_json, read_json
 from yolo.inference.detector import Detector
 from yolo.inference.loading import open_detector
 from yolo.inference.resizing import Prepared
@@ -23,12 +20,16 @@ from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.coco import USUAL_LIMIT, coco_scores, detection_limit
 from yolo.metrics.pool import Pool
 from yolo.metrics.voc import mean_score, rank_detections
-from yolo.ownership import Ledger
 from yolo.runs.folder import run_of
 from yolo.runs.locate import Model, locate_from_settings
 from yolo.runs.training_images import require_records, trained_keys
-from yolo.storage import Location
-from yolo.threads import map_ahead
+from yolo.support.errors import YoloError, listed
+from yolo.support.files import format_json, read_json
+from yolo.support.ownership import Ledger
+from yolo.support.progress import progress
+from yolo.support.storage import Location
+from yolo.support.tables import class_table
+from yolo.support.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 

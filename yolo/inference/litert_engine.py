@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from yolo.inference.engine import Engine, Outputs, Runner, fractions
-from yolo.runtime import native_logs_hidden
+from yolo.support.runtime import native_logs_hidden
 
 
 class LiteRtEngine(Engine):

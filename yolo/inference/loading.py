@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from yolo.config.settings import BlobSettings, DetectorSettings, EngineName
-from yolo.errors import YoloError, one_line
-from yolo.extras import has_extra, install_command, opencv_reads, require_extra
 from yolo.inference.detector import Detector
 from yolo.inference.engine import Engine
 from yolo.runs.export_info import ModelInfo
 from yolo.runs.foreign import ForeignModel
 from yolo.runs.locate import DarknetModel, ExportedModel, Model
-from yolo.runtime import has_nvidia_driver, start_tensorflow
+from yolo.support.errors import YoloError, one_line
+from yolo.support.extras import has_extra, install_command, opencv_reads, require_extra
+from yolo.support.runtime import has_nvidia_driver, start_tensorflow
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from yolo.inference.engine import Engine, Outputs, Runner, fractions
 from yolo.model.folding import Folded
 from yolo.model.onnx_ops import OnnxOps, build_onnx
 from yolo.model.onnx_winograd import WinogradOnnxOps
-from yolo.runtime import cpu_count, import_onnxruntime
+from yolo.support.runtime import cpu_count, import_onnxruntime
 
 onnxruntime = import_onnxruntime()
 

@@ -11,16 +11,16 @@ import cv2
 import numpy as np
 
 from yolo.config.settings import BlobSettings
-from yolo.console import table
 from yolo.darknet.heads import Region
 from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays, write_weights
-from yolo.errors import YoloError, one_line
 from yolo.inference.engine import MAX_COPIES, Engine, Outputs, Runner, fractions
 from yolo.runs.export_info import Suppression
 from yolo.runs.foreign import ForeignModel
-from yolo.runtime import native_logs_hidden
-from yolo.storage import Location
+from yolo.support.errors import YoloError, one_line
+from yolo.support.runtime import native_logs_hidden
+from yolo.support.storage import Location
+from yolo.support.tables import table
 
 Reader = Callable[[], Any]  # Makes a cv2.dnn.Net.
 

@@ -8,21 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from yolo.config.settings import DetectSettings
 from yolo.datasets.images import decode_pixels, read_image_bytes
 from yolo.datasets.listing import ending, images_among, signed_exif, walk_files
 from yolo.datasets.problems import UnusableError
-from yolo.errors import YoloError, listed
 from yolo.inference.detections import Detections
 from yolo.inference.detector import Detector
-from yolo.inference.drawing import draw_detections
 from yolo.inference.resizing import Prepared
 from yolo.inference.video import SUFFIXES as VIDEO_SUFFIXES
 from yolo.inference.video import is_drawn_video
-from yolo.ownership import Ledger
-from yolo.threads import map_ahead
+from yolo.support.errors import YoloError, listed
+from yolo.support.ownership import Ledger
+from yolo.support.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -100,8 +98,7 @@ def _plan_jobs(settings: DetectSettings) -> list[_Job]:
 def _draw(ledger: Ledger, result: tuple[_Job, Detections]) -> tuple[_Job, Detections]:
     job, detections = result
     assert job.drawn
-    image = Image.fromarray(decode_pixels(read_image_bytes(job.source)) if job.pixels is None else job.pixels)
-    draw_detections(image, detections)
+    image = detections.plot(job.source if job.pixels is None else job.pixels)
     file, image_format = io.BytesIO(), _KEPT_FORMATS[job.drawn.suffix.lower()]
     image.save(file, image_format, exif=signed_exif(), quality=90, compress_level=1)
     ledger.write(job.drawn, file.getvalue())

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from yolo.extras import has_extra
 from yolo.runs.export_info import ModelInfo
+from yolo.support.extras import has_extra
 
 
 class Prepared(NamedTuple):

@@ -5,19 +5,17 @@ import logging
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from yolo.config.settings import DetectSettings
-from yolo.console import progress
 from yolo.datasets.listing import RESULTS_FILE, is_drawn_copy
-from yolo.errors import YoloError, listed
 from yolo.inference import video
-from yolo.inference.detections import Detections
 from yolo.inference.loading import open_detector
 from yolo.inference.pictures import Pictures
-from yolo.ownership import Ledger
 from yolo.runs.locate import locate_from_settings
-from yolo.storage import Location
+from yolo.support.errors import YoloError, listed
+from yolo.support.ownership import Ledger
+from yolo.support.progress import progress
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ def detect_files(settings: DetectSettings) -> None:
         detector.iou_limit(settings.iou_threshold)
         with ledger.writing(settings.output_dir / RESULTS_FILE) as partial, partial.open("wb") as file:
             for origin, detections in progress(source.detect(detector), source.count, "detecting", source.unit):
-                line = json.dumps(origin | {"detections": _describe(detections)}, ensure_ascii=False)
+                line = json.dumps(origin | {"detections": detections.to_dicts()}, ensure_ascii=False)
                 # File names that are not UTF-8 reach us as lone surrogates.
                 file.write(f"{',' if pictures else '['}\n{line}".encode(errors="backslashreplace"))
                 counts.update(detections.names)
@@ -65,8 +63,3 @@ def detect_files(settings: DetectSettings) -> None:
     logger.info(f"Found {tally} in {seen}. The results are in {settings.output_dir}.")
     if floor > settings.score_threshold:
         logger.warning(f"this model has a score floor of {floor:g} built in, so it reports nothing below that.")
-
-
-def _describe(detections: Detections) -> list[dict[str, Any]]:
-    rows = zip(detections.names, detections.scores.tolist(), detections.boxes.tolist(), strict=True)
-    return [{"name": name, "score": round(score, 5), "box": [round(x, 2) for x in box]} for name, score, box in rows]

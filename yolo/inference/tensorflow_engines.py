@@ -14,8 +14,8 @@ from yolo.model.folding import Folded
 from yolo.model.forward import predict
 from yolo.model.tensorflow_ops import TENSORFLOW
 from yolo.runs.saver import without_wildcards
-from yolo.runtime import uses_onednn
-from yolo.storage import Location
+from yolo.support.runtime import uses_onednn
+from yolo.support.storage import Location
 
 BATCH_PIXELS = 1 << 20
 

@@ -10,20 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from yolo.config.settings import DetectSettings
 from yolo.datasets.listing import SIGNATURE
-from yolo.errors import YoloError
-from yolo.extras import require_extra
-from yolo.files import PARTIAL_SUFFIX
 from yolo.inference.detections import Detections
 from yolo.inference.detector import Detector
-from yolo.inference.drawing import draw_detections
-from yolo.ownership import Ledger
-from yolo.runtime import native_logs_hidden
-from yolo.storage import Location
-from yolo.threads import map_ahead
+from yolo.support.errors import YoloError
+from yolo.support.extras import require_extra
+from yolo.support.files import PARTIAL_SUFFIX
+from yolo.support.ownership import Ledger
+from yolo.support.runtime import native_logs_hidden
+from yolo.support.storage import Location
+from yolo.support.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +93,7 @@ class Video:
                 nonlocal written, shown
                 due = min(round(seconds * self._rate), written + round(MAX_HELD_SECONDS * self._rate))
                 held = [shown] * (due - written) if written else []
-                draw_detections(image := Image.fromarray(pixels), detections)
-                shown = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+                shown = cv2.cvtColor(np.asarray(detections.plot(pixels)), cv2.COLOR_RGB2BGR)
                 for frame in (*held, shown):
                     video.write(frame)
                     written += 1

@@ -14,7 +14,7 @@ from yolo.pipeline.extras import Extras
 from yolo.pipeline.rows import Rows
 from yolo.pipeline.source import DiskSource
 from yolo.pipeline.view import View
-from yolo.runtime import cpu_count
+from yolo.support.runtime import cpu_count
 
 MAX_PARALLEL_BATCHES = 32
 

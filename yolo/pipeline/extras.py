@@ -9,9 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from yolo.config.registry import call, first_parameter
-from yolo.errors import YoloError
 from yolo.pipeline import seeds
 from yolo.pipeline.rows import Rows
+from yolo.support.errors import YoloError
 
 logger = logging.getLogger(__name__)
 

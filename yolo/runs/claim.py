@@ -9,9 +9,9 @@ from pathlib import Path
 
 import filelock
 
-from yolo.errors import YoloError
-from yolo.files import write_text
-from yolo.storage import Location, RemotePath
+from yolo.support.errors import YoloError
+from yolo.support.files import write_text
+from yolo.support.storage import Location, RemotePath
 
 BEAT_SECONDS = 5.0
 MISSED_BEATS = 4

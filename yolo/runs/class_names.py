@@ -6,11 +6,11 @@ from pathlib import Path
 from yolo.darknet.network import read_network
 from yolo.darknet.weights import classes_that_fit, count_floats
 from yolo.datasets.names import read_names
-from yolo.errors import YoloError, listed
-from yolo.files import find_cfg
 from yolo.runs.export_info import INFO_FILE, read_export_info
 from yolo.runs.folder import RunFolder, step_of
-from yolo.storage import Location
+from yolo.support.errors import YoloError, listed
+from yolo.support.files import find_cfg
+from yolo.support.storage import Location
 
 
 def _read_names(path: Location, classes: int) -> list[str]:

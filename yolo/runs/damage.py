@@ -6,12 +6,12 @@ from pathlib import Path
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.transfer import Source, read_source
 from yolo.darknet.weights import Arrays
-from yolo.errors import YoloError
-from yolo.ownership import Ledger
 from yolo.runs.export_info import INFO_FILE
 from yolo.runs.folder import RunFolder, step_of
-from yolo.runtime import start_tensorflow
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.ownership import Ledger
+from yolo.support.runtime import start_tensorflow
+from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 

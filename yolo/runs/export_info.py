@@ -9,10 +9,10 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from yolo.config.settings import SuppressionSettings
 from yolo.darknet.network import LETTERBOX_GREY, Network
-from yolo.errors import YoloError
-from yolo.extras import require_extra
-from yolo.files import read_json
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.extras import require_extra
+from yolo.support.files import read_json
+from yolo.support.storage import Location
 
 INFO_FILE = "model.json"
 EMBEDDED_KEY = "yolotf.json"  # In an ONNX file's metadata, a TFLite file's zip part and a SavedModel's extra assets.

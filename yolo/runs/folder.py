@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from yolo.errors import YoloError
-from yolo.files import PARTIAL_SUFFIX, format_json, move, read_json, read_text
-from yolo.ownership import Ledger
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import PARTIAL_SUFFIX, format_json, move, read_json, read_text
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location
 
 FORMAT_VERSION = 1
 CHECKPOINT_NAME = re.compile(r"model\.ckpt-(\d+)(\.meta|\.index|\.data-\d+-of-\d+)?")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from yolo.darknet.network import MAX_SIDE
 from yolo.datasets.names import read_names
-from yolo.errors import YoloError
-from yolo.files import read_text, require_file
 from yolo.runs.export_info import ModelInfo, Suppression
-from yolo.storage import Location
+from yolo.support.errors import YoloError
+from yolo.support.files import read_text, require_file
+from yolo.support.storage import Location
 
 WEIGHTS_SUFFIXES = {".prototxt": ".caffemodel", ".pbtxt": ".pb"}  # By that of the description.
 SUFFIXES = (*WEIGHTS_SUFFIXES, *WEIGHTS_SUFFIXES.values())

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from yolo.config.settings import ModelSettings
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.weights import Arrays, read_weights
-from yolo.errors import YoloError
-from yolo.files import PathArg, find_cfg, find_config, require_file
 from yolo.importers.pretrained import CHECKSUMS, is_pretrained, read_pretrained
-from yolo.ownership import Ledger
 from yolo.runs import foreign
 from yolo.runs.class_names import read_stored_names, renamed, stored_names
 from yolo.runs.damage import checkpoint_arrays, checkpoint_in_place_of
 from yolo.runs.export_info import INFO_FILE, ModelInfo, read_embedded_info, read_export_info
 from yolo.runs.folder import CHECKPOINT_NAME, RunFolder
 from yolo.runs.foreign import ForeignModel
-from yolo.storage import Location, RemotePath, as_location
+from yolo.support.errors import YoloError
+from yolo.support.files import PathArg, find_cfg, find_config, require_file
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location, RemotePath, as_location
 
 logger = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ import tensorflow as tf
 
 from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
-from yolo.errors import YoloError
 from yolo.model.folding import Folded
 from yolo.model.forward import predict
 from yolo.model.tensorflow_ops import TensorFlowOps
-from yolo.storage import Location, os_errors
+from yolo.support.errors import YoloError
+from yolo.support.storage import Location, os_errors
 
 STEP_NAME = "global_step"
 

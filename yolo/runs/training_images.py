@@ -8,9 +8,9 @@ from yolo.config.flags import read_arguments
 from yolo.config.settings import TrainSettings
 from yolo.datasets.foreign import open_any_records
 from yolo.datasets.records import KEY_TYPE, Records
-from yolo.errors import YoloError
 from yolo.runs.folder import RunFolder, run_of
-from yolo.storage import Location, as_location
+from yolo.support.errors import YoloError
+from yolo.support.storage import Location, as_location
 
 
 def records_of(run: RunFolder | None) -> Location | None:

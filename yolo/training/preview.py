@@ -9,12 +9,12 @@ from PIL import Image
 
 from yolo.datasets.listing import is_drawn_copy, signed_exif
 from yolo.inference.drawing import draw_boxes
-from yolo.ownership import Ledger
 from yolo.pipeline.batches import Boxes
 from yolo.pipeline.rows import Rows
-from yolo.storage import Location
-from yolo.training.feed import augmented_batches, naming_bad_records
-from yolo.training.plan import Plan
+from yolo.support.ownership import Ledger
+from yolo.support.storage import Location
+from yolo.training.distributed.feed import augmented_batches, naming_bad_records
+from yolo.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from yolo.darknet.network import read_body
 from yolo.darknet.summary import layer_table
 from yolo.darknet.transfer import Source, read_source, take_leading
 from yolo.darknet.weights import write_weights
-from yolo.errors import YoloError
-from yolo.files import find_cfg
 from yolo.importers.downloads import find_weights
 from yolo.importers.pretrained import is_pretrained, read_pretrained
-from yolo.ownership import Ledger
 from yolo.runs.damage import read_intact_source
 from yolo.runs.locate import darknet_files, locate_network
+from yolo.support.errors import YoloError
+from yolo.support.files import find_cfg
+from yolo.support.ownership import Ledger
 
 logger = logging.getLogger(__name__)
 

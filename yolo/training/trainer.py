@@ -1,31 +1,35 @@
 """A run from start to end: plan it, claim its folder, train, and say what came of it."""
 
 import logging
-import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from yolo.config.settings import TrainSettings
-from yolo.errors import YoloError
-from yolo.files import require_file
 from yolo.runs.claim import claim
 from yolo.runs.folder import RunFolder
-from yolo.runtime import start_tensorflow
-from yolo.training.cluster import Cluster, read_cluster
-from yolo.training.description import Scores, describe_plan, describe_result
-from yolo.training.identity import differences, shared_facts, start_or_resume, with_recorded_choices
-from yolo.training.plan import Plan, plan_run
+from yolo.support.errors import YoloError
+from yolo.support.files import require_file
+from yolo.support.runtime import start_tensorflow
+from yolo.training.callbacks.base import Callback
+from yolo.training.distributed.cluster import Cluster, read_cluster
+from yolo.training.planning.description import Scores, describe_plan, describe_result
+from yolo.training.planning.identity import differences, shared_facts, start_or_resume, with_recorded_choices
+from yolo.training.planning.plan import Plan, plan_run
 
 if TYPE_CHECKING:
-    from yolo.training.devices import Devices
+    from yolo.training.distributed.devices import Devices
 
 logger = logging.getLogger(__name__)
 
 
-def train(settings: TrainSettings) -> RunFolder:
+class StoppedError(YoloError):
+    """A callback has stopped the run, which has saved the step that it reached."""
+
+
+def train(settings: TrainSettings, callbacks: Sequence[Callback] = ()) -> RunFolder:
     started, cluster, run = time.monotonic(), read_cluster(), RunFolder(settings.run_dir)
     if cluster.is_chief and run.info_file.exists():
         run.info()  # Another program's run.json is refused before any work.
@@ -48,10 +52,10 @@ def train(settings: TrainSettings) -> RunFolder:
                 logger.warning(plan.fallback)
         share = max(1, plan.batch_size // (cluster.size * (settings.cpu_devices or 1)))
         start_tensorflow(onednn=share > plan.parts(share))  # See uses_onednn.
-        from yolo.training.hosts import naming_lost_hosts
+        from yolo.training.distributed.hosts import naming_lost_hosts
 
         with naming_lost_hosts(cluster):
-            old_scores = _train_on_devices(plan, run, cluster, require_held, started)
+            old_scores = _train_on_devices(plan, run, cluster, require_held, callbacks, started)
     if cluster.is_chief:
         logger.info(describe_result(plan, run, old_scores))
         if plan.fallback:
@@ -60,13 +64,18 @@ def train(settings: TrainSettings) -> RunFolder:
 
 
 def _train_on_devices(
-    plan: Plan, run: RunFolder, cluster: Cluster, require_held: Callable[[], None] | None, started: float
+    plan: Plan,
+    run: RunFolder,
+    cluster: Cluster,
+    require_held: Callable[[], None] | None,
+    callbacks: Sequence[Callback],
+    started: float,
 ) -> Scores | None:
     """Returns the scores of the model that the run upgrades."""
-    from yolo.training import hosts
-    from yolo.training.devices import open_devices
-    from yolo.training.loop import Loop
-    from yolo.training.saves import Saves
+    from yolo.training.distributed import hosts
+    from yolo.training.distributed.devices import open_devices
+    from yolo.training.engine.loop import Loop
+    from yolo.training.engine.saves import Saves
 
     devices = open_devices(plan, cluster)
     logger.info(f"  {'devices':<14}{devices}")
@@ -81,8 +90,15 @@ def _train_on_devices(
 
     loop = Loop(plan, run, devices, Saves(plan, run, require_held) if require_held else None)
     if not loop.is_finished:
-        with _stop_signals() as should_stop:
-            loop.run(should_stop, started)
+        with ExitStack() as stack:
+            for callback in callbacks:
+                stack.enter_context(callback.running())
+                stack.callback(setattr, callback, "should_stop", False)  # So that it can serve another run.
+            loop.run(
+                lambda fixed: [*_own_callbacks(fixed, run), *callbacks] if cluster.is_chief else [],
+                lambda: any(callback.should_stop for callback in callbacks),
+                started,
+            )
         plan = loop.plan
     elif loop.step == plan.steps:
         logger.info(f"{run.path} has already taken all its {plan.steps:,} steps. A new run needs a new --run_dir.")
@@ -91,7 +107,7 @@ def _train_on_devices(
     old_scores = _score_old_model(plan, devices) if loop.is_finished else None
     hosts.anyone(cluster, False)  # No host leaves before the chief has saved.
     if not loop.is_finished:
-        raise YoloError(f"{run.path}: stopped and saved at step {loop.step:,}. The same command resumes.")
+        raise StoppedError(f"{run.path}: stopped and saved at step {loop.step:,}. The same command resumes.")
     if loop.step < plan.steps:
         logger.info(
             f"Stopped early, at step {loop.step:,}: no better score within --patience={plan.settings.patience}."
@@ -99,21 +115,13 @@ def _train_on_devices(
     return old_scores
 
 
-@contextmanager
-def _stop_signals() -> Iterator[Callable[[], bool]]:
-    """Turns the first Ctrl-C or SIGTERM into a request to save and stop. A second one acts at once."""
-    received = []
+def _own_callbacks(plan: Plan, run: RunFolder) -> list[Callback]:
+    """Those that every run has. The findings come before the metrics that name a step as the best."""
+    from yolo.training.callbacks.metrics_log import MetricsLog
+    from yolo.training.callbacks.report import Report
+    from yolo.training.callbacks.tensorboard import TensorBoard
 
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        signal.signal(number, previous[signal.Signals(number)])
-
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield lambda: bool(received)
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return [Report(plan, run), MetricsLog(plan, run), TensorBoard()]
 
 
 def _score_old_model(plan: Plan, devices: Devices) -> Scores | None:
@@ -121,7 +129,7 @@ def _score_old_model(plan: Plan, devices: Devices) -> Scores | None:
     source, names = plan.start.source, plan.start.scored_names
     if not (source and names and plan.val):
         return None
-    from yolo.training.validation import Validator
+    from yolo.training.engine.validation import Validator
 
     validator = Validator(source.network, source.arrays, names, plan.val, plan.val.images, devices, cache=False)
     return validator.score(validator.detect() or [])

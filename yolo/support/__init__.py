@@ -1,0 +1,1 @@
+"""What every package needs: errors, files and their ownership, threads, tables and pages."""

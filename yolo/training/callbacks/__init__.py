@@ -1,0 +1,1 @@
+"""What watches a run: the metrics log, TensorBoard and the report."""

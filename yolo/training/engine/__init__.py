@@ -1,0 +1,1 @@
+"""A run's state, its step, its loop and its checkpoints."""
