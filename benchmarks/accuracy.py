@@ -57,7 +57,7 @@ class Comparison:
                 fraction = 1 if goal == "default" else 1 / 4
                 pairs = ((self._ours_in(data, fraction), self._best_peer(data, fraction)) for data in self.sets)
                 yield from self._gain_rows(
-                    goal, f"mAP50-95 in {'a quarter of ' * (fraction < 1)}our default time", pairs
+                    goal, f"mAP50-95 in {'a quarter of ' if fraction < 1 else ''}our default time", pairs
                 )
             case "sooner":
                 yield self._sooner_row()

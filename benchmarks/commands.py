@@ -21,15 +21,15 @@ ANSWERS = {  # And the status of each.
     "a missing folder": (yolotf("train", "--data=absent", "--run_dir=absent"), 1),
     "a missing file": (yolotf("detect", "--model=absent.cfg", "--source=absent.jpg"), 1),
 }
-INPUTS = {  # Pictures, their size, boxes in each, classes, and flags for training.
+INPUTS = {  # Images, their size, boxes in each, classes, and flags for training.
     "small": (100, (640, 480), 5, 3, ["--steps=20"]),
     "12 megapixels": (40, (4000, 3000), 5, 3, ["--steps=20"]),
     "80 classes, 300 boxes": (200, (640, 480), 300, 80, ["--steps=20", "--image_size=416x416"]),
-    "100,000 pictures": (100_000, (160, 120), 5, 3, ["--steps=20", "--batch_size=8"]),
+    "100,000 images": (100_000, (160, 120), 5, 3, ["--steps=20", "--batch_size=8"]),
     "yolov4 at 608": (20, (640, 480), 5, 80, ["--steps=2", "--batch_size=2", "--image_size=608x608"]),
 }
-VAL_PICTURES = 1000  # At most.
-DISTINCT_PICTURES = 10
+VAL_IMAGES = 1000  # At most.
+DISTINCT_IMAGES = 10
 
 
 def answer_rows(repeats: int) -> Iterator[Row]:
@@ -39,20 +39,20 @@ def answer_rows(repeats: int) -> Iterator[Row]:
         )
 
 
-def _write_set(folder: Path, pictures: int, size_wh: tuple[int, int], boxes: int, classes: int) -> None:
+def _write_set(folder: Path, images: int, size_wh: tuple[int, int], boxes: int, classes: int) -> None:
     """Blotches with boxes anywhere: nothing to learn, but as much to do."""
     random, encoded = np.random.default_rng(0), []
     folder.mkdir()
-    for _ in range(DISTINCT_PICTURES):
+    for _ in range(DISTINCT_IMAGES):
         blotches = random.integers(0, 256, (size_wh[1] // 8, size_wh[0] // 8, 3), np.uint8)
         Image.fromarray(blotches).resize(size_wh, Image.Resampling.BILINEAR).save(folder / "0.jpg")
         encoded.append((folder / "0.jpg").read_bytes())
     (folder / "0.jpg").unlink()
     for split in ("train", "val"):
         (folder / split).mkdir()
-    for number in range(pictures):
-        stem = folder / ("val" if number < min(pictures // 5, VAL_PICTURES) else "train") / str(number)
-        stem.with_suffix(".jpg").write_bytes(encoded[number % DISTINCT_PICTURES] + str(number).encode())
+    for number in range(images):
+        stem = folder / ("val" if number < min(images // 5, VAL_IMAGES) else "train") / str(number)
+        stem.with_suffix(".jpg").write_bytes(encoded[number % DISTINCT_IMAGES] + str(number).encode())
         low = random.uniform(0.01, 0.8, (boxes, 2))
         corners = np.hstack([low, low + random.uniform(0.05, 0.2, (boxes, 2))]) * (size_wh * 2)
         objects = "".join(
@@ -74,7 +74,7 @@ def _cost(command: list[str]) -> dict[str, float]:
 
 
 def costs(large_cfg: Path, scratch: Path) -> Iterator[Row]:
-    """These have no peer. `detect` and `evaluate` take the validation pictures."""
+    """These have no peer. `detect` and `evaluate` take the validation images."""
     for name, (*shape, flags) in INPUTS.items():
         (folder := scratch / name.replace(",", "")).mkdir()
         _write_set(folder / "set", *shape)  # type: ignore[arg-type]
@@ -85,7 +85,7 @@ def costs(large_cfg: Path, scratch: Path) -> Iterator[Row]:
             models = [f"--model={large_cfg}", f"--weights={folder / 'fresh.weights'}", "--image_size=608x608"]
         commands = {
             "make_tfrecords": [f"--data_dir={folder / 'set'}", f"--output_dir={folder / 'records'}"],
-            "train": [data, f"--run_dir={folder / 'run'}", *flags, *[f"--model={large_cfg}"] * is_large],
+            "train": [data, f"--run_dir={folder / 'run'}", *flags, *([f"--model={large_cfg}"] if is_large else [])],
             "freeze": [*models, f"--output_dir={folder / 'export'}"],
             "evaluate": [*models, data],
             "detect": [*models, f"--source={folder / 'set' / 'val'}", f"--output_dir={folder / 'results'}"],

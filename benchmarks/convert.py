@@ -16,7 +16,7 @@ MUST_REACH = 2.5
 
 
 def _write_folder(source: Path, folder: Path, images: int) -> None:
-    """Copies of the source's pictures, in one folder and with no lists, so that a split has to be drawn too."""
+    """Copies of the source's images, in one folder and with no lists, so that a split has to be drawn too."""
     folder.mkdir()
     pairs = find_sources(RecordsSettings(data_dir=source, format="voc"))[0].found.pairs
     for number, pair in zip(range(images), cycle(pairs), strict=False):

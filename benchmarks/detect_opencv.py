@@ -14,14 +14,14 @@ def main(cfg: str, width: str, height: str, output_dir: str, folder: str) -> Non
     net = cv2.dnn.readNetFromDarknet(cfg, str(Path(cfg).with_suffix(".weights")))
     outputs, results = net.getUnconnectedOutLayersNames(), []
     for path in sorted(Path(folder).iterdir()):
-        picture = cv2.imread(str(path))
-        assert picture is not None
-        net.setInput(cv2.dnn.blobFromImage(picture, 1 / 255, (int(width), int(height)), swapRB=True))
+        image = cv2.imread(str(path))
+        assert image is not None
+        net.setInput(cv2.dnn.blobFromImage(image, 1 / 255, (int(width), int(height)), swapRB=True))
         rows = np.concatenate(net.forward(outputs))
         rows = rows[rows[:, 4] > SCORE]
         slots, labels = np.nonzero(rows[:, 5:] > SCORE)
         scores = rows[slots, 5 + labels].tolist()
-        boxes = np.hstack([rows[slots, :2] - rows[slots, 2:4] / 2, rows[slots, 2:4]]) * (picture.shape[1::-1] * 2)
+        boxes = np.hstack([rows[slots, :2] - rows[slots, 2:4] / 2, rows[slots, 2:4]]) * (image.shape[1::-1] * 2)
         kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores, labels.tolist(), SCORE, IOU)
         found = [{"label": int(labels[k]), "score": scores[k], "box": boxes[k].tolist()} for k in kept]
         results.append({"file": path.name, "detections": found})

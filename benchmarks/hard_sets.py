@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from yolo.datasets.drawn import SHAPES, Sprite, bright_colour, draw_voc_folder, polygon
+from yolo.datasets.synthetic import SHAPES, Sprite, bright_colour, draw_voc_folder, polygon
 
 SPLIT_SIZES = {"train": 150, "val": 200}
 PATTERNS = {  # Where a shape is dark, by position from -1 to 1.
@@ -32,7 +32,9 @@ def _die(pips: int) -> Sprite:
         image = Image.new("RGBA", (side, side))
         canvas = ImageDraw.Draw(image)
         canvas.rounded_rectangle(np.multiply([0.13, 0.13, 0.87, 0.87], side).tolist(), side / 8, bright_colour(random))
-        places = [(0, 0)] * (pips % 2) + [(sign * x, sign * y) for x, y in PIP_PAIRS[: pips // 2] for sign in (1, -1)]
+        places = ([(0, 0)] if pips % 2 else []) + [
+            (sign * x, sign * y) for x, y in PIP_PAIRS[: pips // 2] for sign in (1, -1)
+        ]
         for place in places:
             canvas.circle((side * (0.5 + 0.2 * np.array(place))).tolist(), 0.04 * side, (20, 20, 20))
         return image.rotate(random.uniform(0, 360), Image.Resampling.BILINEAR)

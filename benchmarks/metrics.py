@@ -1,4 +1,4 @@
-"""Pictures scored per second, beside pycocotools. Ours also gives the VOC figures and those of each class."""
+"""Images scored per second, beside pycocotools. Ours also gives the VOC figures and those of each class."""
 
 import contextlib
 import io
@@ -25,13 +25,13 @@ def _draw_image(random: np.random.Generator) -> ImageBoxes:
         return np.hstack([corners, corners + np.exp(random.uniform(2, 5.5, (count, 2)))])
 
     truths, near = boxes(random.geometric(1 / 7)), DETECTIONS // 2
-    true_labels = random.choice(random.integers(CLASSES, size=3), len(truths))
+    gt_labels = random.choice(random.integers(CLASSES, size=3), len(truths))
     aims = random.integers(len(truths), size=near)
     errors = random.normal(0, 0.15, (near, 4)).clip(-0.45, 0.45) * np.tile(truths[aims, 2:] - truths[aims, :2], 2)
     found = np.vstack([truths[aims] + errors, boxes(DETECTIONS - near)])
-    labels = np.concatenate([true_labels[aims], random.integers(CLASSES // 4, size=DETECTIONS - near)])
+    labels = np.concatenate([gt_labels[aims], random.integers(CLASSES // 4, size=DETECTIONS - near)])
     scores = np.sort(random.random(DETECTIONS))[::-1]
-    return ImageBoxes(truths, true_labels, np.zeros(len(truths), bool), found, scores, labels)
+    return ImageBoxes(truths, gt_labels, np.zeros(len(truths), bool), found, scores, labels)
 
 
 def _ours(images: Sequence[ImageBoxes]) -> dict[str, Any]:
@@ -50,7 +50,7 @@ def _theirs(images: Sequence[ImageBoxes]) -> dict[str, Any]:
             place = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
             yield {"image_id": number, "category_id": label, "iscrowd": 0} | place
 
-    truths = [entry for n, each in enumerate(images) for entry in entries(n, each.true_boxes, each.true_labels)]
+    truths = [entry for n, each in enumerate(images) for entry in entries(n, each.gt_boxes, each.gt_labels)]
     found = [
         entry | {"score": score}
         for n, each in enumerate(images)

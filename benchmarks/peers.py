@@ -24,7 +24,7 @@ def install(folder: Path, requirements: str) -> Path:
 
 
 def write_text_labels(split: Split, folder: Path) -> Path:
-    """The folder of pictures, 0.jpg and so on, beside one of labels as Darknet and Ultralytics read them."""
+    """The folder of images, 0.jpg and so on, beside one of labels as Darknet and Ultralytics read them."""
     images, labels = folder / "images", folder / "labels"
     images.mkdir(parents=True)
     labels.mkdir()

@@ -1,4 +1,4 @@
-"""Images per CPU-second through the input pipeline, beside Ultralytics' and Model Garden's on the same pictures."""
+"""Images per CPU-second through the input pipeline, beside Ultralytics' and Model Garden's on the same images."""
 
 import sys
 from collections.abc import Iterator

@@ -49,7 +49,7 @@ class BenchmarkSettings(Settings):
     output: LocalPath | None = None
     """A JSON file for the figures. With accuracy, a plot goes beside it."""
     images: PositiveInt = 5000
-    """How many pictures to convert: copies of those in --data_dir."""
+    """How many images to convert: copies of those in --data_dir."""
     model: LocalPath = SHARED / "darknet" / "pretrained" / "yolo-fastest-1.1.cfg"
     """The cfg to detect with, and one of those to train. Its weights lie beside it."""
     large_model: LocalPath = SHARED / "darknet" / "cfg" / "yolov4.cfg"

@@ -1,4 +1,4 @@
-"""A training step in the `darknet` program, by its own clock, which leaves the loading of pictures out."""
+"""A training step in the `darknet` program, by its own clock, which leaves the loading of images out."""
 
 import re
 import subprocess

@@ -30,7 +30,7 @@ def measure(records: str, cfg: str, size: int, batch_size: int, seconds: float) 
     plan = plan_run(settings)
     devices = open_devices(plan, Cluster())
     learner = Learner(plan, devices, initial_state(plan, plan.initial.arrays))
-    batches = device_batches(plan, 0, devices.own_shares(batch_size))
+    batches = device_batches(plan, 0, devices.own_slices(batch_size))
     steps = (float(learner.step(number, batch, batches.element_spec)) for number, batch in enumerate(batches, 1))
     return {"value": images_per_second(steps, batch_size, seconds)}
 

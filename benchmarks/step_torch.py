@@ -25,7 +25,7 @@ def measure(
             optimizer.step()
             yield loss.item()
 
-    name = f"PyTorch {torch.__version__}{', channels_last' * channels_last}"
+    name = f"PyTorch {torch.__version__}{', channels_last' if channels_last else ''}"
     return {"value": images_per_second(steps(), batch_size, seconds), "name": name}
 
 

@@ -14,7 +14,7 @@ def _module(layer: dict[str, Any]) -> Any:
             activations = {"leaky": nn.LeakyReLU(0.1, True), "swish": nn.SiLU(True), "mish": nn.Mish(True)}
             activation = (activations | {"linear": nn.Identity(), "logistic": nn.Sigmoid()})[layer["activation"]]
             convolution = nn.Conv2d(layer["input_channels"], filters, *window, bias=not is_normed)
-            return nn.Sequential(convolution, *[nn.BatchNorm2d(filters)] * is_normed, activation)
+            return nn.Sequential(convolution, *([nn.BatchNorm2d(filters)] if is_normed else []), activation)
         case "Pool" if layer["size"] == 2 and layer["stride"] == 1:
             return nn.Sequential(nn.ReplicationPad2d((0, 1, 0, 1)), nn.MaxPool2d(2, 1))
         case "Pool":

@@ -6,7 +6,7 @@ import pytest
 from tests.helpers import SCRATCH, SHARED, TINY_CFG, make_records, run_command, unused_address
 from tests.importers.yolox_graphs import write_yolox
 from yolo.darknet.backbone import BACKBONE
-from yolo.datasets.drawn import draw_voc_folder
+from yolo.datasets.synthetic import draw_voc_folder
 from yolo.importers.downloads import find_weights
 from yolo.support.errors import YoloError
 from yolo.support.runtime import start_tensorflow

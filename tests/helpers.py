@@ -170,7 +170,7 @@ def voc_xml(objects, size=(100, 80), filename=""):
 
 
 def write_sample(folder, stem, objects=(("cat", 11, 21, 50, 60),), size=(100, 80), suffix=".jpg"):
-    """A picture of noise that depends on its name, with its XML beside it."""
+    """An image of noise that depends on its name, with its XML beside it."""
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(list(f"{folder.name}/{stem}".encode()))
     Image.fromarray(random.integers(0, 256, (size[1], size[0], 3), np.uint8)).save(folder / f"{stem}{suffix}")
@@ -191,7 +191,7 @@ def problems_of(records):
 
 
 def objects_of(split):
-    """Each picture's objects as name, x1, y1, x2, y2 in pixels, by file name."""
+    """Each image's objects as name, x1, y1, x2, y2 in pixels, by file name."""
     return {
         record.filename: [
             (split.classes[label], *np.round(box.astype(float) * (record.size_wh * 2), 2).tolist())

@@ -2,7 +2,7 @@
 
 from PIL import Image, ImageDraw
 
-from yolo.datasets.drawn import bright_colour
+from yolo.datasets.synthetic import bright_colour
 
 
 def arrow(points_right):

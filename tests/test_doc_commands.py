@@ -21,8 +21,8 @@ from yolo.config.flags import parse_flags
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_body
 from yolo.darknet.weights import write_weights
-from yolo.datasets.drawn import SHAPES, draw_voc_folder
 from yolo.datasets.records import open_records
+from yolo.datasets.synthetic import SHAPES, draw_voc_folder
 from yolo.support.files import find_config
 from yolo.training.distributed.cluster import read_cluster
 
@@ -50,10 +50,10 @@ def write_model(cfg, weights):
     write_weights(weights, network, fresh_weights(network, seed=0))
 
 
-def write_pictures(folder):
-    draw_voc_folder(folder / "my_pictures", {"train": 16, "trainval": 16, "val": 4, "test": 4})
+def write_images(folder):
+    draw_voc_folder(folder / "my_images", {"train": 16, "trainval": 16, "val": 4, "test": 4})
     for name in ("mine", "more", "bccd"):
-        make_records(folder / "my_pictures", folder / "tfrecords" / name)
+        make_records(folder / "my_images", folder / "tfrecords" / name)
     for seed, year in enumerate(["VOC2007", "VOC2012"]):
         draw_voc_folder(folder / "VOCdevkit" / year, {"trainval": 16} | ({} if seed else {"test": 4}), seed=seed)
         (folder / year).symlink_to(Path("VOCdevkit", year))
@@ -61,7 +61,7 @@ def write_pictures(folder):
         ["photos", "new_photos"], "JPEGImages/val"
     )
     for name, target in links.items():
-        (folder / name).symlink_to(Path("my_pictures", target))
+        (folder / name).symlink_to(Path("my_images", target))
     shutil.copy(folder / "photos/val_0000.jpg", folder / "dog.jpg")
 
     (folder / "obj").mkdir()
@@ -70,10 +70,10 @@ def write_pictures(folder):
         records = list(open_records(folder / "tfrecords/mine").split(split))
         (folder / "obj" / listed).write_text("".join(f"data/obj/{record.filename}\n" for record in records))
         for record in records:
-            (picture := folder / "obj" / record.filename).write_bytes(record.encoded)
+            (image := folder / "obj" / record.filename).write_bytes(record.encoded)
             rows = zip(record.labels, record.boxes, strict=True)
             lines = [f"{n} {(x1 + x2) / 2} {(y1 + y2) / 2} {x2 - x1} {y2 - y1}\n" for n, (x1, y1, x2, y2) in rows]
-            picture.with_suffix(".txt").write_text("".join(lines))
+            image.with_suffix(".txt").write_text("".join(lines))
 
 
 def write_models(folder, exported):
@@ -95,7 +95,7 @@ def write_models(folder, exported):
 @pytest.fixture(scope="module")
 def files(exported, tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    write_pictures(folder)
+    write_images(folder)
     write_models(folder, exported)
     (folder / "run.flags").write_text("\n".join(commands_in(blocks(SETTINGS_PAGE, "sh")[0])[0][2:]))
     (folder / "run.yaml").write_text(*blocks(SETTINGS_PAGE, "yaml"))

@@ -50,7 +50,7 @@ def test_python_examples_that_train(name, shapes_folder, shapes_records, tmp_pat
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     shutil.copytree(shapes_records, "tfrecords/mine")
     shutil.copy(shapes_folder / "JPEGImages/val/val_0001.jpg", "photo.jpg")
-    Path("my_pictures").symlink_to(shapes_folder)
+    Path("my_images").symlink_to(shapes_folder)
     Path("net.cfg").write_text(TINY_CFG)
     train, runs = api.train, []
 

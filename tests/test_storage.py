@@ -9,7 +9,7 @@ from yolo.config.settings import EvaluateSettings, FreezeSettings
 from yolo.datasets.foreign import open_any_records
 from yolo.export.exporter import export_model
 from yolo.inference.evaluation import evaluate_model
-from yolo.runs import claim
+from yolo.runs import lock
 from yolo.support.errors import YoloError
 from yolo.support.files import write_bytes, write_text
 from yolo.support.storage import as_location
@@ -17,7 +17,7 @@ from yolo.support.storage import as_location
 
 @pytest.fixture
 def bucket(monkeypatch):
-    monkeypatch.setattr(claim, "BEAT_SECONDS", 0.2)
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.2)
     folder = as_location(f"ram://{uuid.uuid4().hex}")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -43,7 +43,7 @@ def test_a_run_streams_saves_resumes_and_exports_with_no_disk(
 
     write_text(run.backup / "model.ckpt-6.index", "damaged")
     assert train_here(f"--flagfile={run.settings}").weights(6).read_bytes() == expected
-    assert b"The worst pictures" in run.report.read_bytes()
+    assert b"The worst images" in run.report.read_bytes()
     assert evaluate_model(EvaluateSettings(model=str(run.path), data=str(data)))["ap50"] == run.metrics()[-1]["ap50"]
     assert (export_model(FreezeSettings(model=str(run.checkpoint(6)))) / "model.pb").is_file()
 
@@ -54,11 +54,11 @@ def test_other_tools_records_are_found_at_an_address(shapes_records, bucket):
 
 
 def test_a_lease_keeps_rivals_out_and_lapses_with_its_holder(bucket):
-    with claim.claim(bucket), pytest.raises(YoloError, match="another run is using"), claim.claim(bucket):
+    with lock.hold_lock(bucket), pytest.raises(YoloError, match="another run is using"), lock.hold_lock(bucket):
         pass
     assert bucket.glob("*") == []
     write_text(bucket / ".lock", "left by a dead run")
-    with claim.claim(bucket) as require_held:
+    with lock.hold_lock(bucket) as require_held:
         require_held()
 
 

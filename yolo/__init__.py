@@ -1,4 +1,4 @@
-"""yolotf: from labelled pictures to a deployed YOLO detector."""
+"""yolotf: from labelled images to a deployed YOLO detector."""
 
 from __future__ import annotations
 

@@ -8,16 +8,16 @@ from yolo.cli.command import HELP_FLAGS, fail
 from yolo.support.errors import did_you_mean
 
 VERBS = {
-    "make_tfrecords": "check labels and pictures, and compile them into records",
+    "make_tfrecords": "check labels and images, and compile them into records",
     "train": "train a detector on records",
     "freeze": "export a model for TensorFlow, Darknet, OpenCV, ONNX, TFLite or Core ML",
-    "detect": "find objects in pictures or a video",
+    "detect": "find objects in images or a video",
     "evaluate": "score a model on records",
     "add_nms": "add NMS to a YOLOv5, YOLOv8 or YOLO11 ONNX file",
     "make_weights": "carry the leading layers of one network over to another",
     "summary": "print a network's layers, shapes, parameters and FLOPs",
     "configure": "list components, write a file of settings, or check one",
-    "demo": "convert, train, freeze, detect and evaluate, on drawn pictures",
+    "demo": "convert, train, freeze, detect and evaluate, on drawn images",
 }
 # What other tools call them.
 OTHER_NAMES = {

@@ -1,4 +1,4 @@
-"""`yolotf demo`: the main job from end to end, with the real commands, on pictures drawn for the purpose."""
+"""`yolotf demo`: the main job from end to end, with the real commands, on images drawn for the purpose."""
 
 import logging
 import shlex
@@ -9,8 +9,8 @@ from pathlib import Path
 from yolo import detect, evaluate, freeze, make_tfrecords, train
 from yolo.cli.command import run_command
 from yolo.config.settings import SCRATCH_NETWORK, DemoSettings
-from yolo.datasets.drawn import draw_voc_folder
 from yolo.datasets.listing import walk_files
+from yolo.datasets.synthetic import draw_voc_folder
 from yolo.export.folder import plan_handover
 from yolo.inference.evaluation import claim_scores
 from yolo.inference.results import claim_results
@@ -29,13 +29,13 @@ def run_demo(settings: DemoSettings) -> None:
     folder = settings.output_dir
     data, records, run, export, results = (folder / name for name in ("data", "tfrecords", "run", "export", "results"))
     if data.exists() and not (folder / _MARKER).exists():
-        raise YoloError(f"{data}: the demo would draw its pictures over this. Choose another --output_dir.")
+        raise YoloError(f"{data}: the demo would draw its images over this. Choose another --output_dir.")
     claim_scores(scores := folder / "scores.json")
     claim_results(results)
     plan_handover(export, ["model.pb", "model.cfg", "model.weights", "model.names"], digest="")
     data.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
-    logger.info(f"Drawing {sum(SPLIT_SIZES.values())} labelled pictures in {data}.")
+    logger.info(f"Drawing {sum(SPLIT_SIZES.values())} labelled images in {data}.")
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", data) as scratch:
         draw_voc_folder(Path(scratch), SPLIT_SIZES)
         ledger = Ledger(data, "demo")
@@ -55,7 +55,7 @@ def run_demo(settings: DemoSettings) -> None:
         logger.info(f"\n$ yolotf {command.__name__.removeprefix('yolo.')} {shlex.join(arguments)}")
         command.main(arguments)
     ap50 = read_json(scores, "the scores")["ap50"]
-    logger.info(f"\nAP50 {ap50:.3f} on {SPLIT_SIZES['test']} pictures that were not trained on. See them in {results}.")
+    logger.info(f"\nAP50 {ap50:.3f} on {SPLIT_SIZES['test']} images that were not trained on. See them in {results}.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

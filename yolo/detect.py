@@ -1,4 +1,4 @@
-"""`yolotf detect`: pictures in, drawn copies and JSON out."""
+"""`yolotf detect`: images in, drawn copies and JSON out."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`yolotf make_tfrecords`: VOC XML and pictures in, TFRecords out."""
+"""`yolotf make_tfrecords`: VOC XML and images in, TFRecords out."""
 
 from collections.abc import Sequence
 

@@ -108,7 +108,7 @@ def test_lists_as_people_save_them_and_per_class_lists(tmp_path):
     ]
 
 
-def test_years_of_a_devkit_keep_their_own_ids_and_pictures(tmp_path):
+def test_years_of_a_devkit_keep_their_own_ids_and_images(tmp_path):
     for year, split, size in (("VOC2007", "test", (100, 80)), ("VOC2012", "trainval", (120, 90))):
         root = tmp_path / "kit" / year
         write_sample(root / "JPEGImages", "1", size=size)
@@ -125,7 +125,7 @@ def test_years_of_a_devkit_keep_their_own_ids_and_pictures(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["{kind}/{video}", "{video}/{kind}", "{video}"])
-def test_frames_of_different_videos_keep_their_own_pictures(tmp_path, layout):
+def test_frames_of_different_videos_keep_their_own_images(tmp_path, layout):
     sizes = [(100 + video, 80) for video in range(3)]
     for video, size in enumerate(sizes):
         images, labels = (tmp_path / "data" / layout.format(kind=kind, video=video) for kind in ("images", "labels"))
@@ -155,7 +155,7 @@ def test_a_drawn_split_keeps_copies_together_and_holds_still(tmp_path):
     assert after == {split: names + [f"copy{name}" for name in names] for split, names in before.items()}
 
 
-def test_pictures_are_found_by_stem_then_by_filename(tmp_path):
+def test_images_are_found_by_stem_then_by_filename(tmp_path):
     images, labels = tmp_path / "images", tmp_path / "labels"
     for stem in ("A", "b", "unlabelled"):
         write_sample(images, stem)
@@ -190,7 +190,7 @@ def test_the_users_files_and_earlier_records_are_safe(tmp_path):
 
     before = contents(make_records(tmp_path / "data", tmp_path / "out"))
     (tmp_path / "data/a.xml").write_text("<annotation>")
-    with pytest.raises(YoloError, match=r"(?s)no picture has a usable box.*a\.xml"):
+    with pytest.raises(YoloError, match=r"(?s)no image has a usable box.*a\.xml"):
         make_records(tmp_path / "data", tmp_path / "out")
     assert contents(tmp_path / "out") == before
 

@@ -36,7 +36,7 @@ def write_examples(path, examples):
 
 
 def api_examples(split):
-    """The numbers disagree with the class text, the stated sizes are wrong, and empty pictures have no object keys."""
+    """The numbers disagree with the class text, the stated sizes are wrong, and empty images have no object keys."""
     for record in split:
         example = {"image/encoded": [record.encoded], "image/filename": [record.filename.encode()], "image/width": [0]}
         for key, values in zip(("xmin", "ymin", "xmax", "ymax"), record.boxes.T.tolist(), strict=True):
@@ -152,11 +152,11 @@ def test_unusable_records_are_named(tmp_path, name, example, message):
         open_any_records(tmp_path)
 
 
-def test_a_cut_off_picture_is_named_when_training_meets_it(tmp_path):
+def test_a_cut_off_image_is_named_when_training_meets_it(tmp_path):
     example = one_example()
     write_examples(tmp_path / "a.tfrecord", [example | {"image/encoded": [example["image/encoded"][0][:1500]]}])
     (tmp_path / "net.cfg").write_text(TINY_CFG)
-    with pytest.raises(YoloError, match=r"the picture a.jpg cannot be used"):
+    with pytest.raises(YoloError, match=r"the image a.jpg cannot be used"):
         train(TrainSettings(data=tmp_path, run_dir=tmp_path / "run", model=tmp_path / "net.cfg", steps=2))
 
 

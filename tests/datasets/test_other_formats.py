@@ -21,7 +21,7 @@ from yolo.support.errors import YoloError
 CAT = ("cat", 10, 20, 50, 60)
 
 
-def write_pictures(folder, *stems):
+def write_images(folder, *stems):
     for stem in stems:
         write_sample(folder, stem)
         (folder / f"{stem}.xml").unlink()
@@ -71,14 +71,14 @@ def test_voc_wins_and_the_run_says_so(tmp_path):
     write_coco(tmp_path / "data/a.json", {1: "a.jpg"}, [{"image_id": 1}], [(1, "dog")])
     (tmp_path / "data/a.txt").write_text("0 .5 .5 .1 .1")
     result = run_command("make_tfrecords", "--data_dir=data", cwd=tmp_path)
-    assert "Pascal VOC XML for 1 pictures" in result.stdout
+    assert "Pascal VOC XML for 1 images" in result.stdout
     assert "also holds COCO JSON and text labels" in result.stdout
     assert (tmp_path / "tfrecords/data/labels.txt").read_text() == "cat\n"
 
 
 def test_coco_keeps_crowds_areas_and_ids_also_for_tfds(tmp_path, monkeypatch):
-    write_pictures(tmp_path / "data/train2017", "a", "b")
-    write_pictures(tmp_path / "data/val2017", "a")
+    write_images(tmp_path / "data/train2017", "a", "b")
+    write_images(tmp_path / "data/val2017", "a")
     crowd = {"image_id": 139, "category_id": 90, "iscrowd": 1, "area": 12.5, "id": 900100000139}
     annotations = [{"image_id": 139, "segmentation": [[1, 2, 3, 4, 5, 6]], "bbox": [0, 0, 10, 8]}, crowd]
     categories = [(90, "ant"), (1, "cat"), (13, "unused")]
@@ -131,7 +131,7 @@ def test_scores_with_crowds_and_areas_are_pycocotools_own(trained, shapes_folder
 def test_roboflows_coco_and_faulty_annotations(tmp_path):
     annotations = [{"image_id": "0"}, {"image_id": 0, "bbox": []}, {"image_id": 0, "category_id": 9}, {"image_id": 5}]
     for split in ("train", "valid"):
-        write_pictures(tmp_path / "data" / split, "a")
+        write_images(tmp_path / "data" / split, "a")
         path = tmp_path / f"data/{split}/_annotations.coco.json"
         write_coco(path, {0: "a.jpg", 1: "gone.jpg"}, annotations, [(0, "pets", "none"), (1, "cat", "pets")])
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes())
@@ -146,7 +146,7 @@ def test_roboflows_coco_and_faulty_annotations(tmp_path):
 
 
 def test_a_coco_file_of_everything_beside_its_splits_adds_no_second_sample(tmp_path):
-    write_pictures(tmp_path / "data/images", "a", "b")
+    write_images(tmp_path / "data/images", "a", "b")
     for name, files in {"all": {1: "a.jpg", 2: "b.jpg"}, "train": {1: "a.jpg"}, "val": {2: "b.jpg"}}.items():
         write_coco(tmp_path / f"data/{name}.json", files, [{"image_id": number} for number in files])
     records = make_records(tmp_path / "data", tmp_path / "out")
@@ -154,7 +154,7 @@ def test_a_coco_file_of_everything_beside_its_splits_adds_no_second_sample(tmp_p
 
 
 def test_damaged_coco_gives_records_or_a_message(tmp_path):
-    write_pictures(tmp_path / "data", "a")
+    write_images(tmp_path / "data", "a")
     path, draw, outcomes = tmp_path / "data/a.json", random.Random(0), set()
     write_coco(path, {1: "a.jpg"}, [{"image_id": 1, "area": 5, "iscrowd": 0}, {"image_id": 1, "bbox": [1, 1, 9, 9]}])
     sound = path.read_text()
@@ -173,7 +173,7 @@ def test_damaged_coco_gives_records_or_a_message(tmp_path):
 
 
 def test_a_darknet_folder_with_its_names_and_lists(tmp_path):
-    write_pictures(tmp_path / "data/obj", "a", "b", "c")
+    write_images(tmp_path / "data/obj", "a", "b", "c")
     files = {
         "obj/a.txt": "\ufeff1 0.3 0.5 0.4 0.5 \r\n\r\n0.0\t.1 .25 .5 .25 .5 .75\r\n",
         "obj/b.txt": "",
@@ -218,7 +218,7 @@ def test_a_darknet_folder_with_its_names_and_lists(tmp_path):
 def test_a_data_yaml_gives_names_and_splits(tmp_path, layout, entries):
     for split, name in (("one", "first"), ("two", "second")):
         images, labels = (tmp_path / "data" / layout.format(kind=kind, split=split) for kind in ("images", "labels"))
-        write_pictures(images, "a")
+        write_images(images, "a")
         labels.mkdir(parents=True)
         (labels / "a.txt").write_text(f"{int(split == 'two')} .3 .5 .4 .5 .1 .1 2")
         (tmp_path / f"data/{name}.txt").write_text(f"./images/{split}/a.jpg")

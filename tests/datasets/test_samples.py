@@ -23,7 +23,7 @@ CAT_BOX = (0.1, 0.25, 0.5, 0.75)
 
 @pytest.fixture
 def check(tmp_path):
-    """Checks XML against a 100x80 picture, and returns the boxes (None if it is skipped) and the kinds of problem."""
+    """Checks XML against a 100x80 image, and returns the boxes (None if it is skipped) and the kinds of problem."""
     write_sample(tmp_path, "a")
 
     def run(xml, **settings):
@@ -66,7 +66,7 @@ def test_zero_based_pixels(check):
     assert check(voc_xml([("cat", 10, 20, 50, 60)]), zero_based=True) == ([("cat", CAT_BOX)], [])
 
 
-def test_a_picture_is_background_only_if_it_was_meant_to_be(check):
+def test_an_image_is_background_only_if_it_was_meant_to_be(check):
     assert check(voc_xml([])) == ([], [])
     assert check(voc_xml([("cat", 7, 7, 7, 7)])) == (None, ["empty_box", "no_usable_box"])
     assert check(voc_xml([("cat", 0.1, 0.1, 0.5, 0.5)])) == (None, ["normalised_boxes"])
@@ -133,7 +133,7 @@ def test_damaged_xml_gives_sound_boxes_or_problems(check):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: b"<html>"])
-def test_every_picture_is_decoded(check, tmp_path, damage):
+def test_every_image_is_decoded(check, tmp_path, damage):
     (tmp_path / "a.jpg").write_bytes(damage((tmp_path / "a.jpg").read_bytes()))
     assert check(voc_xml([CAT])) == (None, ["bad_image"])
 
@@ -161,7 +161,7 @@ def test_whatever_passes_the_check_decodes_quietly_in_tensorflow(image_format, c
     assert capfd.readouterr().err == ""
 
 
-def marked_picture():
+def marked_image():
     pixels = np.full((80, 100, 3), 40, np.uint8)
     pixels[20:60, 10:50] = 200
     return Image.fromarray(pixels)
@@ -186,7 +186,7 @@ def stored_pixels(tmp_path, data, xml, **settings):
 )
 def test_any_format_named_jpg_gives_its_pixels(tmp_path, kind):
     image_format, mode = kind.split()
-    image, data = marked_picture(), io.BytesIO()
+    image, data = marked_image(), io.BytesIO()
     if mode == "I;16":
         image = Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257)
     (image.quantize() if mode == "P" else image.convert(mode)).save(data, image_format)
@@ -198,10 +198,10 @@ def test_any_format_named_jpg_gives_its_pixels(tmp_path, kind):
 def test_where_the_labels_cannot_tell_the_frame_a_switch_does(tmp_path, orientation, size, frame):
     exif, data = Image.Exif(), io.BytesIO()
     exif[274] = orientation
-    picture = marked_picture()
-    picture.paste((40, 40, 40), (0, 45, 100, 80))
-    picture.save(data, "JPEG", exif=exif, quality=95)
-    shown = picture if frame == "stored" else Image.fromarray(decode_pixels(data.getvalue()))
+    image = marked_image()
+    image.paste((40, 40, 40), (0, 45, 100, 80))
+    image.save(data, "JPEG", exif=exif, quality=95)
+    shown = image if frame == "stored" else Image.fromarray(decode_pixels(data.getvalue()))
     x1, y1, x2, y2 = shown.convert("L").point(lambda value: value > 120).getbbox()
     stored_pixels(tmp_path, data.getvalue(), voc_xml([("cat", x1 + 1, y1 + 1, x2, y2)], size), exif_frame=frame)
     (problem,) = read_json(tmp_path / "out/summary.json")["problems"]
@@ -212,9 +212,9 @@ def test_where_the_labels_cannot_tell_the_frame_a_switch_does(tmp_path, orientat
 def test_invalid_exif_and_trailing_bytes_go_and_the_rest_is_copied(tmp_path, tag):
     exif, data = Image.Exif(), io.BytesIO()
     exif[274] = tag
-    marked_picture().save(data, "JPEG", exif=tag if isinstance(tag, bytes) else exif)
+    marked_image().save(data, "JPEG", exif=tag if isinstance(tag, bytes) else exif)
     stored_pixels(tmp_path, data.getvalue() + b"trailer", voc_xml([CAT]))
-    marked_picture().save(plain := io.BytesIO(), "JPEG")
+    marked_image().save(plain := io.BytesIO(), "JPEG")
     assert next(iter(open_records(tmp_path / "out").split("train"))).encoded == plain.getvalue()
 
 
@@ -223,7 +223,7 @@ def test_large_photos_can_be_stored_smaller(tmp_path, image_format, orientation)
     exif, data = Image.Exif(), tmp_path / "data"
     exif[274] = orientation
     write_sample(data, "small", size=(200, 80))
-    marked_picture().resize((2001, 1603), Image.Resampling.NEAREST).save(data / "a.jpg", image_format, exif=exif)
+    marked_image().resize((2001, 1603), Image.Resampling.NEAREST).save(data / "a.jpg", image_format, exif=exif)
     (data / "a.xml").write_text(voc_xml([("cat", 201, 401, 1000, 1202)], (2001, 1603)))
     split = open_records(make_records(data, tmp_path / "out", max_side=200, val_share=0)).split("train")
     large, small = sorted(split, key=lambda record: record.filename)
@@ -240,7 +240,7 @@ def test_large_photos_can_be_stored_smaller(tmp_path, image_format, orientation)
 def test_exif_turns_keep_boxes_on_their_objects(tmp_path, orientation, drawn_upright):
     exif, data = Image.Exif(), io.BytesIO()
     exif[274] = orientation
-    marked_picture().save(data, "JPEG", exif=exif)
+    marked_image().save(data, "JPEG", exif=exif)
     xml = voc_xml([CAT])
     if drawn_upright:
         x1, y1, x2, y2 = (
@@ -253,7 +253,7 @@ def test_exif_turns_keep_boxes_on_their_objects(tmp_path, orientation, drawn_upr
 def test_with_no_size_the_frame_that_holds_the_boxes_is_taken(tmp_path):
     exif, data = Image.Exif(), io.BytesIO()
     exif[274] = 8
-    marked_picture().transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(data, "JPEG", exif=exif)
+    marked_image().transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(data, "JPEG", exif=exif)
     stored_pixels(tmp_path, data.getvalue(), voc_xml([("cat", 51, 21, 90, 60)], size=None))
     assert read_json(tmp_path / "out/summary.json")["problems"] == []
 

@@ -8,7 +8,7 @@ from tests.helpers import make_records, members, problems_of, voc_xml, write_sam
 from yolo.config.flags import parse_flags
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.images import check_image
-from yolo.datasets.lookalikes import group_lookalikes, signature
+from yolo.datasets.near_duplicates import group_near_duplicates, signature
 from yolo.support.errors import YoloError
 
 CHANGES = {
@@ -31,7 +31,7 @@ def test_real_photos_group_with_their_copies_and_with_nothing_else(shared):
             change(Image.open(path)).save(data, "PNG" if name == "half" else "JPEG", quality=30)
             files.append(data.getvalue())
         signatures += [signature(check_image(data, with_thumbnail=True).thumbnail) for data in files]
-    groups = group_lookalikes(signatures, list(map(str, range(len(signatures)))))
+    groups = group_near_duplicates(signatures, list(map(str, range(len(signatures)))))
     assert groups == np.arange(480).reshape(60, 8).tolist()
 
 
@@ -66,7 +66,7 @@ def test_a_fixed_scene_still_gets_a_validation_split(shapes_folder, tmp_path):
         Image.fromarray(scene).save(tmp_path / f"data/{number}.jpg", quality=95)
     records = make_records(tmp_path / "data", tmp_path / "out")
     assert 0 < len(members(records)["val"]) < 20
-    assert "40 pictures look much like this one" in problems_of(records)["lookalike_pictures"][0]
+    assert "40 images look much like this one" in problems_of(records)["lookalike_pictures"][0]
 
 
 def write_set(folder, names, lists):
@@ -95,7 +95,7 @@ def test_sources_join_by_split_and_none_drops_out_of_training(tmp_path):
 def test_sources_with_other_classes_need_a_yes(tmp_path, is_one_kit):
     sets = [write_set(tmp_path / "kit" / name, names, {"train": name}) for name, names in (("a", "xy"), ("b", "x"))]
     data = tmp_path / "kit" if is_one_kit else sets
-    with pytest.raises(YoloError, match=r"kit/b: it does not label y, .* taught as background.* --confirm_join"):
+    with pytest.raises(YoloError, match=r"kit/b: it does not label y, .* trained as background.* --confirm_join"):
         make_records(data, tmp_path / "out")
     assert not (tmp_path / "out").exists()
     assert list(problems_of(make_records(data, tmp_path / "out", confirm_join=True))) == ["joined_classes"]
@@ -117,7 +117,7 @@ def test_folders_are_joined_by_commas_or_repeats_and_replace_a_flagfiles(tmp_pat
     assert folders("--flagfile=my.flags", "--data_dir=a,b") == ["a,b"]
 
 
-def test_pictures_outside_the_only_split_folder_are_trained_on(tmp_path):
+def test_images_outside_the_only_split_folder_are_trained_on(tmp_path):
     write_sample(tmp_path / "data/photos", "a")
     write_sample(tmp_path / "data/test", "b")
     assert members(make_records(tmp_path / "data", tmp_path / "out")) == {"train": ["a.jpg"], "test": ["b.jpg"]}

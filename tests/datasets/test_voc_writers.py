@@ -128,7 +128,7 @@ def test_odd_names_pair_as_written_and_unrelated_files_are_passed_over(tmp_path)
     assert objects_of(convert(tmp_path, unlabelled="background")[0]).keys() == objects_of(split).keys()
 
 
-def test_a_picture_with_no_xml_is_background_only_on_request(tmp_path):
+def test_an_image_with_no_xml_is_background_only_on_request(tmp_path):
     for stem in "abc":
         write_sample(tmp_path / "data", stem, *[[]] * (stem == "b"))
     (tmp_path / "data/c.xml").unlink()

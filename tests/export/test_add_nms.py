@@ -19,7 +19,7 @@ SIDE = 64
 
 
 def write_detector(path, layout="yolov8", classes=3, stride=8, opset=17, batch="n", half=False, names="", **metadata):
-    """One convolution, whose outputs for a dark picture are all far below any threshold."""
+    """One convolution, whose outputs for a dark image are all far below any threshold."""
     entries, random = classes + (4 if layout == "yolov8" else 5), np.random.default_rng(0)
     kernel = random.normal(0, 0.25, (entries, 3, stride, stride))
     kernel += 3 / kernel[0].size - kernel.mean(axis=(1, 2, 3), keepdims=True)

@@ -28,7 +28,7 @@ OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
 
 
 @pytest.fixture(scope="module")
-def pictures(shapes_folder):
+def images(shapes_folder):
     return [
         cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
         for path in sorted((shapes_folder / "JPEGImages/val").iterdir())[1:4]
@@ -36,8 +36,8 @@ def pictures(shapes_folder):
 
 
 @pytest.mark.parametrize("kind", ["pb", "meta"])
-def test_plain_tensorflow_gives_the_checkpoints_detections(trained, exported, pictures, tmp_path, kind):
-    resized = [cv2.resize(picture, (160, 128)) for picture in pictures]
+def test_plain_tensorflow_gives_the_checkpoints_detections(trained, exported, images, tmp_path, kind):
+    resized = [cv2.resize(image, (160, 128)) for image in images]
     np.save(tmp_path / "in.npy", np.float32(resized) / 255)
     model = exported / "model.pb" if kind == "pb" else shutil.copytree(trained[0] / "backup", tmp_path / "backup")
     script = Path(__file__).with_name("plain_tensorflow.py")
@@ -65,9 +65,9 @@ def test_the_graph_is_constant_folded_and_small(exported, fastest, tmp_path):
     assert_lean(export_model(FreezeSettings(**fastest, image_size=(1024, 1024), output_dir=tmp_path)))
 
 
-def opencv_rows(network, picture_bgr, folder):
+def opencv_rows(network, image_bgr, folder):
     blob = read_json(folder / "model.json")["preprocessing"]["blobFromImage"]
-    network.setInput(cv2.dnn.blobFromImage(picture_bgr, **blob))
+    network.setInput(cv2.dnn.blobFromImage(image_bgr, **blob))
     rows = np.concatenate(network.forward(network.getUnconnectedOutLayersNames()))
     return np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2]), rows[:, 5:]
 
@@ -76,11 +76,11 @@ def read_darknet(folder):
     return cv2.dnn.readNetFromDarknet(str(folder / "model.cfg"), str(folder / "model.weights"))
 
 
-def test_opencv_gives_the_same_outputs(exported, pictures):
+def test_opencv_gives_the_same_outputs(exported, images):
     assert (exported / "model.names").read_text() == "circle\nsquare\nstar\ntriangle\n"
-    picture = cv2.resize(pictures[0], (160, 128))
-    boxes, scores = opencv_rows(read_darknet(exported), picture[..., ::-1].copy(), exported)
-    ours = yolo.load(exported / "model.pb").engine(np.float32([picture]) / 255)
+    image = cv2.resize(images[0], (160, 128))
+    boxes, scores = opencv_rows(read_darknet(exported), image[..., ::-1].copy(), exported)
+    ours = yolo.load(exported / "model.pb").engine(np.float32([image]) / 255)
     np.testing.assert_allclose(boxes, ours["boxes"][0], atol=2e-3)
     np.testing.assert_allclose(np.maximum(scores, OPENCV_FLOOR), np.maximum(ours["scores"][0], OPENCV_FLOOR), atol=2e-3)
     assert scores.max() > OPENCV_FLOOR  # Otherwise the scores were compared only as floors.
@@ -114,7 +114,7 @@ def assert_opencv_scores_the_same(folder, records, split):
     assert theirs == pytest.approx(ours, abs=0.01)
 
 
-def test_an_opencv_loop_scores_the_same_on_drawn_pictures(exported, shapes_records):
+def test_an_opencv_loop_scores_the_same_on_drawn_images(exported, shapes_records):
     assert_opencv_scores_the_same(exported, shapes_records, "val")
 
 
@@ -210,7 +210,7 @@ def test_int8_that_loses_a_class_is_not_left(trained, tmp_path, monkeypatch):
 
 
 def test_calibration_finds_a_rare_class(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "SPREAD_PICTURES", 2)
+    monkeypatch.setattr(samples, "SPREAD_IMAGES", 2)
     for number in range(40):
         write_sample(tmp_path / "data", f"{number:02}", [("rare" if number == 23 else "common", 11, 21, 50, 60)])
     split = open_records(make_records(tmp_path / "data", tmp_path / "out", val_share=0)).split("train")

@@ -105,17 +105,17 @@ def padded(trained, tmp_path_factory):
     return export_model(FreezeSettings(model=trained[0], output_dir=tmp_path_factory.mktemp("padded"), **options))
 
 
-@pytest.mark.parametrize("pictures", [[0], [-1], [-1, 0], [-1, -1], [-1, 0, 1, -1, 2], [-1] * 5], ids=str)
-def test_batches_with_blank_pictures_equal_single_pictures(exported, padded, photos, pictures):
-    batch = planes([*photos, np.full((9, 9, 3), 90, np.uint8)])[pictures]
+@pytest.mark.parametrize("images", [[0], [-1], [-1, 0], [-1, -1], [-1, 0, 1, -1, 2], [-1] * 5], ids=str)
+def test_batches_with_blank_images_equal_single_images(exported, padded, photos, images):
+    batch = planes([*photos, np.full((9, 9, 3), 90, np.uint8)])[images]
     together = run_onnx(exported / "model_nms.onnx", batch)
     assert list(together) == ["detections", "batch_index"]
     assert together["detections"].shape == (len(together["batch_index"]), 6)
     fixed = run_onnx(padded / "model_nms_padded.onnx", batch)
     assert fixed["detections"].shape == (len(batch), 3, 6)
-    for number, picture in enumerate(pictures):
+    for number, image in enumerate(images):
         alone = run_onnx(exported / "model_nms.onnx", batch[number : number + 1])["detections"]
-        assert (len(alone) == 0) == (picture < 0)
+        assert (len(alone) == 0) == (image < 0)
         np.testing.assert_allclose(together["detections"][together["batch_index"] == number], alone, atol=1e-3)
         best = alone[np.argsort(-alone[:, 4])[:3]]
         assert fixed["counts"][number] == len(best)
@@ -203,13 +203,13 @@ def test_the_saved_model_takes_files_of_any_size_and_turn(exported, photos, tmp_
     outputs = as_rows(
         {name: x.numpy() for name, x in model.signatures["serving_default"](input=tf.constant(files)).items()}
     )
-    pictures = [ImageOps.exif_transpose(Image.open(io.BytesIO(file))) for file in files]
-    expected = yolo.load(folder / "model.cfg").detect(pictures)
+    images = [ImageOps.exif_transpose(Image.open(io.BytesIO(file))) for file in files]
+    expected = yolo.load(folder / "model.cfg").detect(images)
     assert sum(map(len, expected)) > 10
-    for number, (picture, found) in enumerate(zip(pictures, expected, strict=True)):
+    for number, (image, found) in enumerate(zip(images, expected, strict=True)):
         rows = outputs["detections"][outputs["batch_index"] == number]
         for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True):
-            errors = np.abs(rows[:, :4].clip(0, picture.size * 2) - box).max(axis=1)
+            errors = np.abs(rows[:, :4].clip(0, image.size * 2) - box).max(axis=1)
             assert score < 0.35 or ((errors < 1) & (rows[:, 5] == label) & (np.abs(rows[:, 4] - score) < 0.03)).any()
 
 

@@ -24,11 +24,11 @@ def detector(exported):
 
 
 @pytest.fixture(scope="module")
-def picture(shapes_folder):
+def photo(shapes_folder):
     return shapes_folder / "JPEGImages/val/val_0001.jpg"
 
 
-def test_the_dog_picture_gets_darknets_boxes(shared, fastest, tmp_path):
+def test_the_dog_image_gets_darknets_boxes(shared, fastest, tmp_path):
     source = shared / "darknet/pretrained/dog.jpg"
     result = run_command(
         "detect", *(f"--{name}={path}" for name, path in fastest.items()), f"--source={source}", cwd=tmp_path
@@ -49,18 +49,18 @@ def test_the_dog_picture_gets_darknets_boxes(shared, fastest, tmp_path):
     assert np.abs(drawn - original)[y1:y2, x1 + 1].mean() > 30
 
 
-def test_paths_images_and_arrays_agree_and_exif_is_applied(detector, picture, tmp_path):
-    image, exif = Image.open(picture), Image.Exif()
+def test_paths_images_and_arrays_agree_and_exif_is_applied(detector, photo, tmp_path):
+    image, exif = Image.open(photo), Image.Exif()
     exif[274] = 6
     image.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
-    images = [picture, str(picture), image, np.asarray(image), image.convert("RGBA"), tmp_path / "turned.png"]
-    first, *others = detector.detect(images) + detector.detect(picture)
+    images = [photo, str(photo), image, np.asarray(image), image.convert("RGBA"), tmp_path / "turned.png"]
+    first, *others = detector.detect(images) + detector.detect(photo)
     assert len(first) > 0
     assert first.names == [detector.names[label] for label in first.labels]
     for other in others:
         np.testing.assert_allclose(other.boxes, first.boxes, atol=1e-2)
     assert detector.detect([]) == []
-    assert detector.detect(picture, score_threshold=1)[0].boxes.shape == (0, 4)
+    assert detector.detect(photo, score_threshold=1)[0].boxes.shape == (0, 4)
 
 
 def test_wrong_inputs_are_explained(detector):
@@ -81,9 +81,9 @@ def test_resizing_is_opencvs(detector, monkeypatch, has_opencv):
         assert np.abs(detector.prepare(source).pixels - cv2.resize(source, (160, 128)).astype(int)).max() <= 1
 
 
-def test_letterboxed_boxes_come_back_in_source_pixels(exported, detector, picture, tmp_path):
+def test_letterboxed_boxes_come_back_in_source_pixels(exported, detector, photo, tmp_path):
     (tmp_path / "boxed.cfg").write_text((exported / "model.cfg").read_text().replace("[net]", "[net]\nletter_box=1"))
-    narrow = np.asarray(Image.open(picture).resize((96, 128)))
+    narrow = np.asarray(Image.open(photo).resize((96, 128)))
     (expected,) = detector.detect(np.pad(narrow, [(0, 0), (32, 32), (0, 0)], constant_values=128))
     (found,) = yolo.load(tmp_path / "boxed.cfg", exported / "model.weights").detect(narrow.repeat(2, 0).repeat(2, 1))
     assert len(found) > 0
@@ -91,16 +91,16 @@ def test_letterboxed_boxes_come_back_in_source_pixels(exported, detector, pictur
     assert found.names == expected.names
 
 
-def test_a_folder_keeps_its_shape_and_no_picture_of_the_users_is_overwritten(exported, picture, tmp_path, caplog):
+def test_a_folder_keeps_its_shape_and_no_image_of_the_users_is_overwritten(exported, photo, tmp_path, caplog):
     (tmp_path / "sub").mkdir()
-    shutil.copy(picture, tmp_path / "a.jpg")
-    Image.open(picture).save(tmp_path / "sub/a.bmp")
+    shutil.copy(photo, tmp_path / "a.jpg")
+    Image.open(photo).save(tmp_path / "sub/a.bmp")
     (tmp_path / "broken.jpg").write_text("<html>")
     for _ in range(2):
         detect_files(DetectSettings(model=exported, source=tmp_path, output_dir=tmp_path / "results"))
     assert [entry["file"] for entry in read_json(tmp_path / "results/detections.json")] == ["a.jpg", "sub/a.bmp"]
-    assert Image.open(tmp_path / "results/sub/a.bmp.jpg").size == Image.open(picture).size
-    assert "broken.jpg: not a picture" in caplog.text
+    assert Image.open(tmp_path / "results/sub/a.bmp.jpg").size == Image.open(photo).size
+    assert "broken.jpg: not an image" in caplog.text
     with pytest.raises(yolo.YoloError, match="would be overwritten"):
         detect_files(DetectSettings(model=exported, source=tmp_path / "a.jpg", output_dir=tmp_path))
 
@@ -124,15 +124,15 @@ def test_evaluate_agrees_with_validation_and_matches_classes_by_name(trained, sh
     assert swapped["star"]["ap50"] < 0.2
 
 
-def test_a_floor_in_the_file_and_the_best_score_are_told(exported, shapes_records, picture, tmp_path, caplog):
+def test_a_floor_in_the_file_and_the_best_score_are_told(exported, shapes_records, photo, tmp_path, caplog):
     caplog.set_level("INFO", "yolo")
     inside = evaluate_model(EvaluateSettings(model=exported / "model_nms.onnx", data=shapes_records))
     assert "score floor of 0.25 built in" in caplog.text
     outside = evaluate_model(EvaluateSettings(model=exported, data=shapes_records, score_threshold=0.25))
     assert (inside["score_floor"], outside["score_floor"]) == (0.25, 0)
     assert inside["ap50"] == pytest.approx(outside["ap50"], abs=1e-4)
-    detect_files(DetectSettings(model=exported, source=picture, output_dir=tmp_path, score_threshold=1))
-    assert f"the best score was {yolo.load(exported).detect(picture)[0].scores[0]:.3f}" in caplog.text
+    detect_files(DetectSettings(model=exported, source=photo, output_dir=tmp_path, score_threshold=1))
+    assert f"the best score was {yolo.load(exported).detect(photo)[0].scores[0]:.3f}" in caplog.text
 
 
 def test_a_missing_extra_gives_its_install_command_or_another_engine(exported, monkeypatch):
@@ -144,11 +144,11 @@ def test_a_missing_extra_gives_its_install_command_or_another_engine(exported, m
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model_nms.tflite", "model.pb", "model_opencv.pb"])
-def test_a_file_that_is_cut_short_is_named(exported, picture, tmp_path, name):
+def test_a_file_that_is_cut_short_is_named(exported, photo, tmp_path, name):
     shutil.copy(exported / "model.json", tmp_path)
     (tmp_path / name).write_bytes((exported / name).read_bytes()[:50_000])
     with pytest.raises(yolo.YoloError, match=f"{name}: (this is damaged|OpenCV .* cannot run this)"):
-        yolo.load(tmp_path / name).detect(picture)
+        yolo.load(tmp_path / name).detect(photo)
 
 
 def write_video(path, frames):

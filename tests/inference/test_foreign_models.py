@@ -15,7 +15,7 @@ from yolo.config.settings import EvaluateSettings
 from yolo.inference.evaluation import evaluate_model
 from yolo.support.protos import message_class
 
-# An SSD with one prior on each quarter of the picture. Its classes are the background, red and blue.
+# An SSD with one prior on each quarter of the image. Its classes are the background, red and blue.
 PROTOTXT = """
 input: "data"
 input_shape { dim: 1 dim: 3 dim: 32 dim: 32 }
@@ -61,9 +61,9 @@ def caffe(tmp_path):
 
 
 def quarters():
-    picture = np.full((160, 320, 3), 128, np.uint8)
-    picture[:80, :160], picture[80:, 160:] = (255, 0, 0), (0, 0, 230)
-    return picture
+    image = np.full((160, 320, 3), 128, np.uint8)
+    image[:80, :160], image[80:, 160:] = (255, 0, 0), (0, 0, 230)
+    return image
 
 
 def test_a_caffe_detector_gives_the_expected_rows(caffe, tmp_path):
@@ -91,12 +91,12 @@ def test_a_caffe_detector_gives_the_expected_rows(caffe, tmp_path):
 @pytest.mark.parametrize("swap_rb", [False, True])
 @pytest.mark.parametrize("crop", [False, True])
 def test_the_blob_settings_are_blobfromimages(caffe, swap_rb, crop):
-    picture, mean = quarters()[:, 40:], (100, 120, 150)
+    image, mean = quarters()[:, 40:], (100, 120, 150)
     net = cv2.dnn.readNetFromCaffe(str(caffe["model"]), str(caffe["model"].with_suffix(".caffemodel")))
-    net.setInput(cv2.dnn.blobFromImage(picture[..., ::-1].copy(), 0.01, (32, 32), mean, swap_rb, crop))
+    net.setInput(cv2.dnn.blobFromImage(image[..., ::-1].copy(), 0.01, (32, 32), mean, swap_rb, crop))
     rows = np.array(sorted(net.forward()[0, 0].tolist(), key=lambda row: -row[2]))
     rows = rows[rows[:, 2] > 0]
-    (found,) = yolo.load(**caffe, blob={"scale": 0.01, "mean": mean, "swap_rb": swap_rb, "crop": crop}).detect(picture)
+    (found,) = yolo.load(**caffe, blob={"scale": 0.01, "mean": mean, "swap_rb": swap_rb, "crop": crop}).detect(image)
     assert found.labels.tolist() == rows[:, 1].tolist() != []
     np.testing.assert_allclose(found.scores, rows[:, 2], atol=1e-4)
     scale, shift = ((160, 160), (60, 0)) if crop else ((280, 160), (0, 0))

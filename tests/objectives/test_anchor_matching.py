@@ -21,11 +21,11 @@ def network(tmp_path):
     return network_from(TINY_CFG, tmp_path)
 
 
-def encode(network, boxes_px, pictures=None, labels=None, batch_size=1):
+def encode(network, boxes_px, images=None, labels=None, batch_size=1):
     count = len(boxes_px)
     boxes = tf.constant(np.reshape(boxes_px, (-1, 4)) / (network.size_wh * 2), tf.float32)
-    pictures, labels = (tf.constant([0] * count if v is None else v, tf.int32) for v in (pictures, labels))
-    return encode_targets(network, batch_size, pictures, boxes, labels)
+    images, labels = (tf.constant([0] * count if v is None else v, tf.int32) for v in (images, labels))
+    return encode_targets(network, batch_size, images, boxes, labels)
 
 
 def crowds(boxes):
@@ -34,14 +34,14 @@ def crowds(boxes):
     )
 
 
-def assigned(targets, picture=0):
+def assigned(targets, image=0):
     """Column, row and anchor of each slot in use."""
-    return {(slot // 2 % 8, slot // 16, slot % 2) for slot in targets.slots[picture][targets.used[picture] > 0].numpy()}
+    return {(slot // 2 % 8, slot // 16, slot % 2) for slot in targets.slots[image][targets.used[image] > 0].numpy()}
 
 
 def test_a_box_takes_its_cell_and_the_nearer_neighbours_on_anchors_that_fit(network):
     # The centre is at cell (2.25, 1.75); 6x6 is within reach of the small anchor only.
-    (targets,) = encode(network, [[15, 11, 21, 17]], pictures=[1], batch_size=2)
+    (targets,) = encode(network, [[15, 11, 21, 17]], images=[1], batch_size=2)
     assert assigned(targets, 0) == set()
     assert assigned(targets, 1) == {(2, 1, 0), (1, 1, 0), (2, 2, 0)}
 
@@ -78,7 +78,7 @@ def test_complete_iou_by_hand_and_against_the_metrics():
     np.testing.assert_allclose(loss.complete_iou(first, second)[0], pairwise_iou(first, second).diagonal(), atol=1e-5)
 
 
-def test_an_empty_picture_costs_only_objectness(network):
+def test_an_empty_image_costs_only_objectness(network):
     value = loss.modern_loss(network, [tf.zeros([1, 6, 8, 14])], encode(network, []), crowds([]), GAINS)
     assert float(value) == pytest.approx(GAINS[1] * 96 * math.log(2))
 

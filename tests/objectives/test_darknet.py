@@ -18,15 +18,15 @@ def corners(boxes_xywh):
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
 
 
-def truths_of(*pictures):
-    """Each picture is rows of class, x, y, w, h."""
-    rows = np.concatenate([np.reshape(picture, (-1, 5)) for picture in pictures])
-    numbers = np.repeat(np.arange(len(pictures), dtype=np.int32), [len(picture) for picture in pictures])
-    return encode_truths(len(pictures), tf.constant(numbers), corners(rows[:, 1:]), rows[:, 0].astype(np.int32))
+def truths_of(*images):
+    """Each image is rows of class, x, y, w, h."""
+    rows = np.concatenate([np.reshape(image, (-1, 5)) for image in images])
+    numbers = np.repeat(np.arange(len(images), dtype=np.int32), [len(image) for image in images])
+    return encode_truths(len(images), tf.constant(numbers), corners(rows[:, 1:]), rows[:, 0].astype(np.int32))
 
 
-def delta_of(network, output, *pictures, seen=10**6):
-    arguments = tf.constant(output, tf.float32), truths_of(*pictures), network.size_wh, tf.constant(seen), SEED
+def delta_of(network, output, *images, seen=10**6):
+    arguments = tf.constant(output, tf.float32), truths_of(*images), network.size_wh, tf.constant(seen), SEED
     return head_delta(network.heads[0], *arguments).numpy()
 
 
@@ -37,16 +37,16 @@ def test_gradients_are_darknets(shared, name):
     for seen in np.unique(cases["seen"]):  # The cases of one batch must not disturb each other.
         chosen = cases["seen"] == seen
         outputs, expected = (cases[key][chosen].transpose(0, 2, 3, 1) for key in ("head", "delta_alexeyab"))
-        pictures = [
+        images = [
             rows[:count] for rows, count in zip(cases["truths"][chosen], cases["truth_count"][chosen], strict=True)
         ]
-        np.testing.assert_allclose(delta_of(network, outputs, *pictures, seen=seen), expected, atol=1e-5)
+        np.testing.assert_allclose(delta_of(network, outputs, *images, seen=seen), expected, atol=1e-5)
 
         if name == "yolo-new-coords":  # Training takes logits, so the logistic's slope joins in.
             outputs, expected = np.log(outputs / (1 - outputs)), expected * outputs * (1 - outputs)
         logits = tf.Variable(outputs)
         with tf.GradientTape() as tape:
-            loss = darknet_loss(network, [logits], truths_of(*pictures), tf.constant(seen), SEED)
+            loss = darknet_loss(network, [logits], truths_of(*images), tf.constant(seen), SEED)
         np.testing.assert_allclose(-tape.gradient(loss, logits), expected, atol=1e-5)
 
 

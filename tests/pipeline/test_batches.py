@@ -16,8 +16,8 @@ from yolo.pipeline.batches import BatchPlan, training_batches
 from yolo.pipeline.rows import Rows
 
 INPUT_WH = (160, 128)
-# Every JPEG reduction, odd sizes, a PNG and a picture smaller than the input.
-PICTURES = [
+# Every JPEG reduction, odd sizes, a PNG and an image smaller than the input.
+IMAGES = [
     (200, 150, "jpg"),
     (333, 501, "jpg"),
     (701, 523, "jpg"),
@@ -30,10 +30,10 @@ STILL = {"mosaic": 0, "scale": 0, "stretch": 0, "shift": 0, "flip": False, "hue"
 
 @pytest.fixture(scope="module")
 def split(tmp_path_factory):
-    """Grey pictures with a red, a green and a blue block each, named for their channel, and two with nothing."""
+    """Grey images with a red, a green and a blue block each, named for their channel, and two with nothing."""
     folder, random = tmp_path_factory.mktemp("blocks"), np.random.default_rng(0)
     for number in range(26):
-        width, height, suffix = PICTURES[number % len(PICTURES)]
+        width, height, suffix = IMAGES[number % len(IMAGES)]
         pixels, objects = np.full((height, width, 3), 90 + number, np.uint8), []
         for channel, cell in enumerate(random.permutation(4)[: 3 * (number < 24)]):
             low = (np.array([cell % 2, cell // 2]) / 2 + random.uniform(0.03, 0.15, 2)) * (width, height)
@@ -127,7 +127,7 @@ def test_a_batch_depends_on_seed_and_step_alone(split, monkeypatch):
 
 
 @pytest.mark.parametrize("lane_blocks", [1, 8])
-def test_an_epoch_shows_each_picture_once_in_a_new_order(split, monkeypatch, lane_blocks):
+def test_an_epoch_shows_each_image_once_in_a_new_order(split, monkeypatch, lane_blocks):
     monkeypatch.setattr(source, "LANE_BLOCKS", lane_blocks)
     monkeypatch.setattr(source, "WINDOW_BLOCKS", 4)
     samples = source.DiskSource(split, INPUT_WH).stream(0, 0, Rows.covering(8)).unbatch()

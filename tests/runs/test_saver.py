@@ -8,7 +8,7 @@ from tests.helpers import read_json, train_here
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint
 from yolo.support.errors import YoloError
-from yolo.training.engine.saves import choose_names
+from yolo.training.engine.checkpoints import choose_names
 
 
 @pytest.fixture(scope="module")

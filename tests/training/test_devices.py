@@ -45,7 +45,7 @@ def assert_same_training(folder, expected):
         )
     assert run.metrics()[-1]["ap50"] == pytest.approx(expected.metrics()[-1]["ap50"], abs=1e-3)
     counts = [[item["truths"] for item in read_json(each.findings)["classes"]] for each in (run, expected)]
-    assert counts[0] == counts[1]  # Validation met each picture once.
+    assert counts[0] == counts[1]  # Validation met each image once.
 
 
 @pytest.fixture(scope="module")

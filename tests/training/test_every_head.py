@@ -11,12 +11,12 @@ from PIL import Image
 import yolo
 from tests.helpers import HEAD_KINDS, make_records, small_cfg
 from yolo.config.settings import FreezeSettings, TrainSettings
-from yolo.datasets.drawn import draw_voc_folder
+from yolo.datasets.synthetic import draw_voc_folder
 from yolo.demo import SPLIT_SIZES
 from yolo.export.exporter import export_model
 from yolo.training.trainer import train
 
-# The steps, and the AP50 to reach on the demo's validation pictures under the modern and the darknet recipe.
+# The steps, and the AP50 to reach on the demo's validation images under the modern and the darknet recipe.
 # YOLOv1 has separate weights for every cell, so it needs far more steps to score as the others do.
 SHORT_RUN = {"detection": (600, 0.05, 0.05)} | dict.fromkeys(HEAD_KINDS[1:], (600, 0.4, 0.3))
 LONG_RUN = {"detection": (6000, 0.55, 0.3)} | dict.fromkeys(HEAD_KINDS[1:], (2000, 0.85, 0.75))
@@ -41,7 +41,7 @@ def learn(demo_data, folder, head, recipe, steps, *floors):
     return export_model(FreezeSettings(model=run.path, formats=["darknet"]))
 
 
-def network_sized_pictures(demo_data, folder):
+def network_sized_images(demo_data, folder):
     paths = [folder / f"{number}.png" for number in range(8)]
     for path, source in zip(paths, sorted(demo_data.glob("data/JPEGImages/test/*")), strict=False):
         Image.open(source).resize((128, 128)).save(path)
@@ -49,7 +49,7 @@ def network_sized_pictures(demo_data, folder):
 
 
 def darknet_detections(export, paths, folder):
-    """For each picture, rows of class, score, x1, y1, x2, y2 from the real program."""
+    """For each image, rows of class, score, x1, y1, x2, y2 from the real program."""
     (folder / "list.txt").write_text("".join(f"{path}\n" for path in paths))
     (folder / "a.data").write_text(f"valid=list.txt\nnames={export / 'model.names'}\nresults=.\n")
     command = [
@@ -66,8 +66,8 @@ def darknet_detections(export, paths, folder):
     rows = [[] for _ in paths]
     for label, name in enumerate((export / "model.names").read_text().split()):
         for line in (folder / f"found_{name}.txt").read_text().splitlines():
-            picture, score, *corners = line.split()
-            rows[int(picture)].append([label, float(score), *(np.array(corners, float) - 1)])
+            image, score, *corners = line.split()
+            rows[int(image)].append([label, float(score), *(np.array(corners, float) - 1)])
     return [np.reshape(found, (-1, 6)) for found in rows]
 
 
@@ -108,7 +108,7 @@ def assert_opencv_agrees(export, paths):
 )
 def test_a_head_learns_and_runs_elsewhere(demo_data, tmp_path, head, recipe, length):
     export = learn(demo_data, tmp_path, head, recipe, *length[head])
-    paths = network_sized_pictures(demo_data, tmp_path)
+    paths = network_sized_images(demo_data, tmp_path)
     if head in ("detection", "region", "yolo"):
         assert_darknet_agrees(export, paths, tmp_path)
     else:

@@ -46,7 +46,7 @@ def test_a_wild_rate_saves_nothing(tiny_flags, tmp_path):
 
 
 def test_a_disk_too_small_for_the_saves_is_refused_at_the_start(tiny_flags, tmp_path):
-    with pytest.raises(YoloError, match=r"MB free, but 1,000,000,000,000 more saves need .* --keep"):
+    with pytest.raises(YoloError, match=r"MB free, but 1,000,000,000,000 more checkpoints need .* --keep"):
         train_here(*tiny_flags, f"--run_dir={tmp_path}", f"--steps={10**12}", "--save_every_steps=1", "--keep=0")
 
 

@@ -25,12 +25,12 @@ def megabytes_at_each_save(records, folder, steps):
     return np.array(list(seen.values())[1:])
 
 
-def copy_pictures(source, folder, count):
-    """With bytes after each picture's end, so that each counts as another."""
+def copy_images(source, folder, count):
+    """With bytes after each image's end, so that each counts as another."""
     folder.mkdir(parents=True)
-    for number, picture in zip(range(count), cycle(source.glob("JPEGImages/*/*.jpg")), strict=False):
-        (folder / f"{number}.jpg").write_bytes(picture.read_bytes() + f"{folder.name}{number}".encode())
-        shutil.copy(source / "Annotations" / f"{picture.stem}.xml", folder / f"{number}.xml")
+    for number, image in zip(range(count), cycle(source.glob("JPEGImages/*/*.jpg")), strict=False):
+        (folder / f"{number}.jpg").write_bytes(image.read_bytes() + f"{folder.name}{number}".encode())
+        shutil.copy(source / "Annotations" / f"{image.stem}.xml", folder / f"{number}.xml")
 
 
 @pytest.mark.slow
@@ -39,7 +39,7 @@ def test_memory_grows_neither_with_the_steps_nor_with_the_data(shapes_folder, tm
     sizes = {}
     for images, steps in ((2500, 10_000), (25_000, 4000)):
         for split, count in (("train", images), ("val", 40)):
-            copy_pictures(shapes_folder, tmp_path / f"data{images}" / split, count)
+            copy_images(shapes_folder, tmp_path / f"data{images}" / split, count)
         records = make_records(tmp_path / f"data{images}", tmp_path / f"records{images}")
         sizes[images] = megabytes_at_each_save(records, tmp_path / str(images), steps)
         print(images, sizes[images].round())

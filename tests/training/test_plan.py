@@ -7,23 +7,23 @@ import pytest
 from tests.helpers import TINY_CFG, make_records, write_sample
 from yolo.config.settings import TrainSettings
 from yolo.config.values import ImageSize
-from yolo.datasets.drawn import draw_voc_folder
+from yolo.datasets.synthetic import draw_voc_folder
 from yolo.support.errors import YoloError
 from yolo.training.planning.anchors import cluster_sizes
 from yolo.training.planning.choices import choose_augmentation, choose_images_seen, choose_input_size
+from yolo.training.planning.dataset_statistics import DatasetStatistics
 from yolo.training.planning.plan import plan_run
-from yolo.training.planning.survey import Survey
 
 
 def survey(size_wh, extent):
-    return Survey(np.array([size_wh]), np.zeros(1, int), np.full((1, 2), extent), np.zeros(1, int))
+    return DatasetStatistics(np.array([size_wh]), np.zeros(1, int), np.full((1, 2), extent), np.zeros(1, int))
 
 
 def plan(records, **settings):
     return plan_run(TrainSettings(data=records, run_dir="unused", **{"model": "yolotf-nano"} | settings))
 
 
-def test_the_input_follows_the_pictures_shape_and_the_objects_size():
+def test_the_input_follows_the_images_shape_and_the_objects_size():
     assert choose_input_size(survey((640, 480), 0.3), "scratch") == (256, 192)
     assert choose_input_size(survey((480, 640), 0.3), "scratch") == (192, 256)
     assert choose_input_size(survey((2000, 2000), 0.005), "scratch") == (640, 640)
@@ -60,7 +60,7 @@ def test_boxes_too_small_for_the_input_get_a_size_that_serves(tmp_path, caplog):
     assert not caplog.records
 
 
-def test_pictures_that_are_seen_only_once_are_not_cached(shapes_records):
+def test_images_that_are_seen_only_once_are_not_cached(shapes_records):
     assert [plan(shapes_records, epochs=epochs).cache_train for epochs in (1, 2)] == [False, True]
 
 
@@ -94,7 +94,7 @@ def test_what_the_user_sets_stays(shapes_records):
         plan(shapes_records, image_size=(100, 100))
 
 
-def test_validation_never_defaults_to_trained_pictures_and_test_picks_no_model(tmp_path):
+def test_validation_never_defaults_to_trained_images_and_test_picks_no_model(tmp_path):
     lists = tmp_path / "data/ImageSets/Main"
     lists.mkdir(parents=True)
     for name, ids in {"train": "a", "val": "b", "trainval": "a\nb", "test": "c"}.items():

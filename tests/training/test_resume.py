@@ -10,7 +10,7 @@ from tests.helpers import command_line, run_command, start, train_here, wait_unt
 from yolo.runs.folder import RunFolder
 from yolo.runs.saver import read_checkpoint, write_checkpoint
 from yolo.support.errors import YoloError
-from yolo.training.engine import saves, validation
+from yolo.training.engine import checkpoints, validation
 
 STEPS = 600
 
@@ -41,13 +41,13 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(flags, unb
     for kill, step in enumerate(sorted(dice.sample(range(25, STEPS - 100, 25), kills))):
         with start(command_line("train", *flags, f"--run_dir={run.path}")) as process:
             step = max([step, *(25 + last for last in run.saved_steps())])
-            # A save begins with its weights and ends with its index.
+            # A checkpoint begins with its weights and ends with its index.
             while not run.weights(step).exists() and max(run.checkpoint_steps(), default=0) < step:
                 assert process.poll() is None, process.communicate()
             time.sleep(kill % 2 * dice.uniform(0, 0.1))
             process.kill()
         cut_saves += run.saved_steps() != run.checkpoint_steps()
-    print(f"{cut_saves} of {kills} kills fell inside a save")
+    print(f"{cut_saves} of {kills} kills fell inside a checkpoint")
     assert cut_saves or kills < 10
     train_here(*flags, f"--run_dir={run.path}")
     assert_same_result(run, unbroken)
@@ -130,5 +130,5 @@ def test_a_run_goes_on_from_step_100_000_of_a_checkpoint_with_only_the_essential
 
 
 def test_saves_come_by_the_clock_too(tiny_flags, tmp_path, monkeypatch):
-    monkeypatch.setattr(saves, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "SAVE_EVERY_SECONDS", 0)
     assert train_here(*tiny_flags, "--steps=3", f"--run_dir={tmp_path}").checkpoint_steps() == [1, 2, 3]

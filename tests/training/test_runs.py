@@ -9,7 +9,7 @@ import yolo
 from tests.helpers import SCRATCH, make_records, read_json, run_command
 from tests.sprites import ARROWS, LIGHTS
 from yolo.config.settings import EvaluateSettings, FreezeSettings
-from yolo.datasets.drawn import draw_voc_folder
+from yolo.datasets.synthetic import draw_voc_folder
 from yolo.export.exporter import export_model
 from yolo.inference.evaluation import evaluate_model
 from yolo.runs.folder import RunFolder

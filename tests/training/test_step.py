@@ -54,7 +54,7 @@ def test_the_default_objective_takes_one_trace_for_lists_of_any_length(tmp_path,
     assert (len(lengths) > 1, traces) == (True, 1)
 
 
-def test_pictures_without_objects_train(tmp_path, tiny_cfg):
+def test_images_without_objects_train(tmp_path, tiny_cfg):
     write_sample(tmp_path / "data", "object")
     for number in range(7):
         write_sample(tmp_path / "data", f"empty{number}", [])

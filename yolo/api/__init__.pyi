@@ -114,8 +114,8 @@ def freeze(
         iou_threshold: In a file with NMS, a box that overlaps a better one of its class by more than this is dropped.
         max_per_class: The most boxes of one class that a file with NMS reports for an image. freeze raises it for
             crowded data.
-        padded: Give NMS outputs a fixed shape, for TensorRT and NPUs: max_detections= rows a picture, and their count.
-        max_detections: The most boxes for a picture in a padded file, and in model_opencv.pb. freeze raises it for
+        padded: Give NMS outputs a fixed shape, for TensorRT and NPUs: max_detections= rows an image, and their count.
+        max_detections: The most boxes for an image in a padded file, and in model_opencv.pb. freeze raises it for
             crowded data.
         formats: Of pb, darknet, onnx, tflite, saved_model, opencv and coreml. Default: pb,darknet, or what precision=
             suits.
@@ -160,17 +160,17 @@ def make_tfrecords(
         output_dir: Where the records go. Default: tfrecords/NAME, after the data folder.
         labels: The classes to keep, in order: one per line, or a .pbtxt or data.yaml. Default: all.
         annotations_dir: The labels' folder, or one COCO file, when it is not inside data_dir=.
-        images_dir: The picture folder, when it is not inside data_dir=.
+        images_dir: The image folder, when it is not inside data_dir=.
         format: Which labels to read: voc, coco or text. Default: for each image, the first of those that it has.
-        unlabelled: What becomes of a picture that has no labels.
-        confirm_join: Join sets that label different classes, although what one leaves unlabelled is taught as
+        unlabelled: What becomes of an image that has no labels.
+        confirm_join: Join sets that label different classes, although what one leaves unlabelled is trained as
             background.
-        max_side: Store larger pictures with their longer side at this many pixels. Default: as they are.
+        max_side: Store larger images with their longer side at this many pixels. Default: as they are.
         xml_encoding: The encoding of XML that does not declare its own, such as gbk or cp1251. Default: UTF-8.
         exif_frame: How a photo with an EXIF turn was shown for labelling, where its labels cannot tell.
         zero_based: The XML holds 0-based box edges, not VOC's 1-based inclusive pixels.
-        size_mismatch: When <size> is not the picture's: skip it, rescale its boxes, or keep them as written.
-        val_share: The share held out for validation when the data brings no split, or only train.
+        size_mismatch: When <size> is not the image's: skip it, rescale its boxes, or keep them as written.
+        val_share: The fraction held out for validation when the data brings no split, or only train.
         seed: The seed of that split.
         workers: Worker processes. Default: one per core.
         config: A YAML file of settings.
@@ -244,7 +244,7 @@ def train(
             and 4.
         freeze_batch_norm: Normalise by the starting statistics, as inference does, and not by each batch's. Default:
             for yolox-*.
-        train_split: The split to learn from. Default: train, or else trainval.
+        train_split: The split to train on. Default: train, or else trainval.
         val_split: The split to score on, or none. Default: val, unless it is trained on.
         epochs: The length of the run, in passes over the data.
         steps: The length of the run, in batches. Of epochs=, steps= and time=, the last one given counts.
@@ -259,32 +259,31 @@ def train(
         recipe: modern ignores the cfg's training keys. darknet follows them, except where a flag is given.
         optimizer: Muon, AdamW, SGD, RMSProp or your own. Options follow a dot: optimizer.momentum=. Default: the
             recipe's.
-        schedule: Schedules, whose shares of the peak rate are multiplied together. Default: the recipe's.
+        schedule: Schedules, whose fractions of the peak learning rate are multiplied together. Default: the recipe's.
         loss: TaskAlignedLoss, ModernLoss, DarknetLoss or your own. Default: the recipe's.
         plugins: Your own .py files or modules, which register components. YAML and a run's flagfile cannot name them.
-        learning_rate: The peak rate; --lr for short. Default: to suit the optimiser and the length of the run.
+        learning_rate: The peak learning rate; --lr for short. Default: to suit the optimiser and the length of the run.
         weight_decay: Each step shrinks the kernels by this times the learning rate.
         augment: A dict with any of: mosaic, scale, stretch, shift, jitter, resize, multiscale, flip, hue, saturation,
             brightness, closing, extra.
-        preview: Do not train: save this many augmented batches as pictures, in the run folder's preview/.
+        preview: Do not train: save this many augmented batches as images, in the run folder's preview/.
         seed: The seed of the initial weights, the order and the augmentation.
-        save_every_steps: Steps between saves. Default: at each validation. There is also one every ten minutes.
+        save_every_steps: Steps between checkpoints. Default: at each validation. There is also one every ten minutes.
         validate_every_steps: Steps between validations. Default: about ten in a run.
-        keep: How many of the latest saves to keep, beside the best. 0 keeps all.
-        keep_every_hours: Also keep for good one save in each stretch of this many hours of training.
+        keep: How many of the latest checkpoints to keep, beside the best. 0 keeps all.
+        keep_every_hours: Also keep for good one checkpoint in each stretch of this many hours of training.
         meta_once: Write the graph once, as model.ckpt.meta, and not beside every checkpoint.
         save_variables: With each checkpoint, also write subset.ckpt-STEP with only these variables. For instance:
             layer_*.
         patience: Stop early after this many validations with no better mAP50-95. Default: never.
         profile: Trace ten steps, print where their time goes, and train on.
-        cache: Keep decoded pictures in memory. Default: for two epochs or more, if they fit in a quarter of what is
-            free.
+        cache: Keep decoded images in memory. Default: for two epochs or more, if they fit in a quarter of what is free.
         xla: Compile the forward and backward pass. Default: on a GPU only.
         precision: Of the hidden layers' arithmetic. auto takes the 16-bit type that a GPU is built for, and float32 on
             a CPU.
-        sync_batch_norm: Normalise over all devices' pictures together. Default: when a device has under four.
+        sync_batch_norm: Normalise over all devices' images together. Default: when a device has under four.
         gpus: The GPUs to use, such as 0,2. Default: all.
-        gpu_memory_fraction: Take at most this share of each GPU's memory. Default: what the run needs.
+        gpu_memory_fraction: Take at most this fraction of each GPU's memory. Default: what the run needs.
         cpu_devices: Train on this many logical CPUs. Default: all GPUs, or else the CPU.
         config: A YAML file of settings.
         flagfile: A file of flags. Keyword arguments win over both.

@@ -35,7 +35,7 @@ def analyze_settings(path: Path, command: str) -> None:
         logger.info(f"These differ from the defaults:\n{table([['', 'value', 'default'], *rows])}")
     raise_all([fault if _line(fault) else f"{path}: {fault}" for fault in sorted(faults, key=_line)])
     required = [f"--{name}" for name, option in flat_options(cls) if option.field.is_required()]
-    logger.info(f"{path}: no faults." + f" {command} will also need {' and '.join(required)}." * is_part)
+    logger.info(f"{path}: no faults." + (f" {command} will also need {' and '.join(required)}." if is_part else ""))
 
 
 def _line(fault: str) -> int:

@@ -28,7 +28,7 @@ def _kind(kind: Any) -> str:
     if origin is typing.Annotated:
         return _kind(arguments[0])
     if arguments and origin is not dict:
-        return f"list of {_kind(arguments[0])}" + "s" * (typing.get_origin(arguments[0]) is not Literal)
+        return f"list of {_kind(arguments[0])}" + ("s" if typing.get_origin(arguments[0]) is not Literal else "")
     name = getattr(kind, "__name__", str(kind))
     return _KINDS.get(origin or kind) or {"ImageSize": "WxH", "Path": "path", "RemotePath": "address"}.get(name, name)
 
@@ -56,7 +56,7 @@ def _option_lines(model: type[BaseModel], prefix: str, with_types: bool) -> Iter
     for name, option in options.items():
         text = option.field.description or ""
         if with_types:
-            text += f" ({describe_type(option)}{'; required' * option.field.is_required()})"
+            text += f" ({describe_type(option)}{'; required' if option.field.is_required() else ''})"
         elif typing.get_origin(option.field.annotation) is Literal:
             text += f" One of: {', '.join(typing.get_args(option.field.annotation))}."
         text += f" Default: {default}." if (default := _default(option)) else ""
@@ -148,7 +148,7 @@ def template(names: Sequence[str], minimal: bool) -> str:
         if path in blocks and not is_list:
             raise YoloError(f"a run has one {component.category}. Name only one.")
         options = list(map(_indented, _template_lines(component.schema, minimal, True)))
-        tag = f"!{component.name}" + f"  # {component.summary}" * bool(component.summary)
+        tag = f"!{component.name}" + (f"  # {component.summary}" if component.summary else "")
         if is_list:
             blocks.setdefault(path, [f"{path}:"]).extend(map(_indented, [f"- {tag}", *options]))
         else:
@@ -170,7 +170,7 @@ def reference() -> str:
         ]
         cells = [[re.sub(r"(?<!\w)([<*|])|([*|])", r"\\\g<0>", cell or "") for cell in row] for row in rows]
         header = [["Name", "Takes", "Default", "Meaning"], ["---"] * 4]
-        return ["", *(f"| {' | '.join(row)} |" for row in header + cells)] * bool(rows)
+        return ["", *(f"| {' | '.join(row)} |" for row in header + cells)] if rows else []
 
     lines = ["# Settings reference", "", "`yolotf configure reference > docs/reference.md` writes this page."]
     lines[-1] += " [settings.md](settings.md) says how to give them."

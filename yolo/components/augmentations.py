@@ -54,10 +54,10 @@ class Zoom(Augmentation):
 @register
 @dataclass(frozen=True)
 class Greyscale(Augmentation):
-    """Takes the colour out of some pictures.
+    """Takes the colour out of some images.
 
     Args:
-        share: Of the pictures.
+        share: Of the images.
     """
 
     share: Share = 0.1
@@ -70,10 +70,10 @@ class Greyscale(Augmentation):
 @register
 @dataclass(frozen=True)
 class VerticalFlip(Augmentation):
-    """Turns some pictures upside down, for views from above or through a microscope.
+    """Turns some images upside down, for views from above or through a microscope.
 
     Args:
-        share: Of the pictures.
+        share: Of the images.
     """
 
     share: Share = 0.5
@@ -90,7 +90,7 @@ def add_noise(image: Any, seed: Any, level: Annotated[float, Field(ge=0, le=255)
     """Adds a sensor's noise.
 
     Args:
-        level: The largest standard deviation, in grey levels. Each picture gets between none and this.
+        level: The largest standard deviation, in grey levels. Each image gets between none and this.
     """
     level_seed, pixel_seed = tf.unstack(tf.random.split(seed, alg="philox"))
     deviation = tf.random.stateless_uniform([], level_seed, 0, level, alg="philox")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import NonNegativeFloat, PositiveInt
 
 from yolo.config.registry import register
-from yolo.darknet.heads import Detection
+from yolo.darknet.heads import YoloV1Head
 from yolo.darknet.network import Network
 from yolo.darknet.training_keys import LossKeys
 
@@ -32,7 +32,7 @@ def check_heads(loss: Callable[..., Any], name: str, network: Network) -> None:
     for head in network.heads:
         if getattr(loss, "takes_truths", False):
             LossKeys.read(head)
-        elif isinstance(head, Detection):
+        elif isinstance(head, YoloV1Head):
             raise head.section.error(f"this head has no anchors, which {name} needs. Leave --loss out.")
 
 

@@ -12,7 +12,7 @@ from yolo.config.values import Share
 
 
 class Schedule:
-    """Gives the share of the peak rate at a `step`, counted from 1. It may also ask for `total_steps`."""
+    """Gives the fraction of the peak learning rate at a `step`, counted from 1. It may also ask for `total_steps`."""
 
     category: ClassVar = "schedule"
     __call__: Callable[..., float]
@@ -24,8 +24,8 @@ class RiseAndFall(Schedule):
     """A linear rise, then a linear fall: the modern recipe's.
 
     Args:
-        rise: Its share of the run, but from 20 to 1,000 steps.
-        final: The share of the peak rate at the end.
+        rise: Its fraction of the run, but from 20 to 1,000 steps.
+        final: The fraction of the peak learning rate at the end.
     """
 
     rise: Share = 0.05
@@ -39,11 +39,11 @@ class RiseAndFall(Schedule):
 @register
 @dataclass(frozen=True)
 class LinearWarmup(Schedule):
-    """A linear rise to the peak rate, which then stays.
+    """A linear rise to the peak learning rate, which then stays.
 
     Args:
         steps: How long the rise takes.
-        start: The share of the peak rate that it begins from.
+        start: The fraction of the peak learning rate that it begins from.
     """
 
     steps: PositiveInt = 100
@@ -76,7 +76,7 @@ class CosineDecay(Schedule):
     """Half a cosine over the whole run.
 
     Args:
-        final: The share of the peak rate at the end.
+        final: The fraction of the peak learning rate at the end.
     """
 
     final: Share = 0.02

@@ -146,7 +146,7 @@ def read_arguments(cls: type[Settings], arguments: Sequence[str], keywords: Mapp
         if name in cls.ONCE and not _source_of(name) and typed.setdefault(name, value) != value:
             faults.append(f"--{name} is given twice, as {typed[name]} and {value}. Run the command once for each.")
         if name.partition(".")[0] == "plugins" and _source_of(name) in of_runs:
-            withheld += [value] * bool(value)
+            withheld += [value] if value else []
         elif name in options and "repeatable" in options[name].field.metadata:
             # Repeats add up within the command line or one flagfile, and replace those that came before.
             (values := repeated[name, _source_of(name)]).append(value)

@@ -35,7 +35,7 @@ class Resolver:
         self.faults: list[str] = []
         self.faulty: list[str] = []  # The dotted names of the settings that those are about.
         self.missing: list[str] = []  # Those faults that only say that a top-level setting is not there.
-        self.accepted: dict[str, tuple[Any, Any]] = {}  # Each sound value and its default, by its dotted name.
+        self.accepted: dict[str, tuple[Any, Any]] = {}  # Each valid value and its default, by its dotted name.
         self._definitions = definitions if isinstance(definitions, Mapping) else {}
         self._names = [name for name, _ in flat_options(root)] if root else []
         self._count = 0
@@ -46,7 +46,7 @@ class Resolver:
 
     def _fault(self, place: object, path: str, words: str, lead: str = "") -> Any:
         origin, is_flag = (place.origin, place.is_flag) if isinstance(place, Text) else ("", False)
-        if (fault := f"{origin}{lead}{'--' * is_flag}{path}{words}") not in self.faults:
+        if (fault := f"{origin}{lead}{'--' if is_flag else ''}{path}{words}") not in self.faults:
             self.faults.append(fault)
             self.faulty += filter(None, [str(path)])
         return _FAILED
@@ -85,7 +85,7 @@ class Resolver:
         is_flag = getattr(key, "is_flag", False)
         advice = ""
         if len(self.faults) < MAX_LISTED:
-            dashes = "--" * is_flag
+            dashes = "--" if is_flag else ""
             elsewhere = [name for name in self._names if name.rpartition(".")[2] == key]
             near = did_you_mean(key, options).replace("mean ", f"mean {dashes}{prefix}")
             advice = f" Did you mean {dashes}{elsewhere[0]}?" if elsewhere else near
@@ -133,17 +133,17 @@ class Resolver:
         items = list(names) if isinstance(names, list | tuple) else [names]
         if not items and changes:
             return self._fault(next(iter(changes)), path, f": name the {slot.category} that these options belong to.")
-        is_sound = True
+        is_valid = True
         for name, change in changes.items():
             if (place := place_in(items, name)) is not None:
                 items[place] = merged(items[place], change)
             elif len(items) == 1:
                 items[0] = merged(items[0], {name: change})
             else:
-                is_sound = False
+                is_valid = False
                 self._fault(name, f"{path}.{name}", f": say which it is for, by number or name, as in {path}.0.{name}.")
         specs = tuple(self._component(item, slot, f"{path}.{number}", key) for number, item in enumerate(items))
-        return specs if is_sound and not any(spec is _FAILED for spec in specs) else _FAILED
+        return specs if is_valid and not any(spec is _FAILED for spec in specs) else _FAILED
 
     def _component(self, value: Any, slot: Slot, path: str, key: object) -> Any:
         if isinstance(value, Spec):

@@ -47,7 +47,7 @@ EngineName = Literal["auto", "onnxruntime", "tensorflow", "litert", "opencv"]
 
 
 class RecordsSettings(Settings):
-    """Check a folder of pictures with VOC XML, COCO JSON or Darknet text labels, and compile it into TFRecords."""
+    """Check a folder of images with VOC XML, COCO JSON or Darknet text labels, and compile it into TFRecords."""
 
     data_dir: Folders = None
     """The folder with the labels, images and any split lists, or its data.yaml. Repeat it to join several."""
@@ -58,15 +58,15 @@ class RecordsSettings(Settings):
     annotations_dir: LocalPath | None = None
     """The labels' folder, or one COCO file, when it is not inside --data_dir."""
     images_dir: LocalPath | None = None
-    """The picture folder, when it is not inside --data_dir."""
+    """The image folder, when it is not inside --data_dir."""
     format: Literal["voc", "coco", "text"] | None = None
     """Which labels to read: voc, coco or text. Default: for each image, the first of those that it has."""
     unlabelled: Literal["skip", "background"] = "skip"
-    """What becomes of a picture that has no labels."""
+    """What becomes of an image that has no labels."""
     confirm_join: bool = False
-    """Join sets that label different classes, although what one leaves unlabelled is taught as background."""
+    """Join sets that label different classes, although what one leaves unlabelled is trained as background."""
     max_side: Annotated[int, Field(ge=32)] | None = None
-    """Store larger pictures with their longer side at this many pixels. Default: as they are."""
+    """Store larger images with their longer side at this many pixels. Default: as they are."""
     xml_encoding: Encoding | None = None
     """The encoding of XML that does not declare its own, such as gbk or cp1251. Default: UTF-8."""
     exif_frame: Literal["upright", "stored"] = "upright"
@@ -74,9 +74,9 @@ class RecordsSettings(Settings):
     zero_based: bool = False
     """The XML holds 0-based box edges, not VOC's 1-based inclusive pixels."""
     size_mismatch: Literal["skip", "rescale", "trust_pixels"] = "skip"
-    """When <size> is not the picture's: skip it, rescale its boxes, or keep them as written."""
+    """When <size> is not the image's: skip it, rescale its boxes, or keep them as written."""
     val_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
-    """The share held out for validation when the data brings no split, or only train."""
+    """The fraction held out for validation when the data brings no split, or only train."""
     seed: Seed = 0
     """The seed of that split."""
     workers: PositiveInt | None = None
@@ -115,7 +115,7 @@ class TrainSettings(Settings):
     freeze_batch_norm: bool | None = None
     """Normalise by the starting statistics, as inference does, and not by each batch's. Default: for yolox-*."""
     train_split: str | None = None
-    """The split to learn from. Default: train, or else trainval."""
+    """The split to train on. Default: train, or else trainval."""
     val_split: str | None = None
     """The split to score on, or none. Default: val, unless it is trained on."""
     epochs: PositiveInt | None = None
@@ -139,28 +139,28 @@ class TrainSettings(Settings):
     optimizer: Annotated[Spec | None, *takes(Slot("optimizer"))] = None
     """Muon, AdamW, SGD, RMSProp or your own. Options follow a dot: --optimizer.momentum. Default: the recipe's."""
     schedule: Annotated[tuple[Spec, ...] | None, *takes(Slot("schedule", is_list=True))] = None
-    """Schedules, whose shares of the peak rate are multiplied together. Default: the recipe's."""
+    """Schedules, whose fractions of the peak learning rate are multiplied together. Default: the recipe's."""
     loss: Annotated[Spec | None, *takes(Slot("loss"))] = None
     """TaskAlignedLoss, ModernLoss, DarknetLoss or your own. Default: the recipe's."""
     plugins: Plugins = None
     """Your own .py files or modules, which register components. YAML and a run's flagfile cannot name them."""
     learning_rate: Annotated[float, Field(gt=0)] | None = None
-    """The peak rate; --lr for short. Default: to suit the optimiser and the length of the run."""
+    """The peak learning rate; --lr for short. Default: to suit the optimiser and the length of the run."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
     """Each step shrinks the kernels by this times the learning rate."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
     preview: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """Do not train: save this many augmented batches as pictures, in the run folder's preview/."""
+    """Do not train: save this many augmented batches as images, in the run folder's preview/."""
     seed: Seed = 0
     """The seed of the initial weights, the order and the augmentation."""
     save_every_steps: PositiveInt | None = None
-    """Steps between saves. Default: at each validation. There is also one every ten minutes."""
+    """Steps between checkpoints. Default: at each validation. There is also one every ten minutes."""
     validate_every_steps: PositiveInt | None = None
     """Steps between validations. Default: about ten in a run."""
     keep: NonNegativeInt = 20
-    """How many of the latest saves to keep, beside the best. 0 keeps all."""
+    """How many of the latest checkpoints to keep, beside the best. 0 keeps all."""
     keep_every_hours: Annotated[float, Field(gt=0)] | None = None
-    """Also keep for good one save in each stretch of this many hours of training."""
+    """Also keep for good one checkpoint in each stretch of this many hours of training."""
     meta_once: bool = False
     """Write the graph once, as model.ckpt.meta, and not beside every checkpoint."""
     save_variables: Patterns = None
@@ -170,17 +170,17 @@ class TrainSettings(Settings):
     profile: bool = False
     """Trace ten steps, print where their time goes, and train on."""
     cache: bool | None = None
-    """Keep decoded pictures in memory. Default: for two epochs or more, if they fit in a quarter of what is free."""
+    """Keep decoded images in memory. Default: for two epochs or more, if they fit in a quarter of what is free."""
     xla: bool | None = None
     """Compile the forward and backward pass. Default: on a GPU only."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """Of the hidden layers' arithmetic. auto takes the 16-bit type that a GPU is built for, and float32 on a CPU."""
     sync_batch_norm: bool | None = None
-    """Normalise over all devices' pictures together. Default: when a device has under four."""
+    """Normalise over all devices' images together. Default: when a device has under four."""
     gpus: Annotated[tuple[NonNegativeInt, ...] | None, Commas] = None
     """The GPUs to use, such as 0,2. Default: all."""
     gpu_memory_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Take at most this share of each GPU's memory. Default: what the run needs."""
+    """Take at most this fraction of each GPU's memory. Default: what the run needs."""
     cpu_devices: Annotated[int, Field(ge=1, le=64)] | None = None
     """Train on this many logical CPUs. Default: all GPUs, or else the CPU."""
 
@@ -261,9 +261,9 @@ class SuppressionSettings(Settings):
     max_per_class: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 300
     """The most boxes of one class that a file with NMS reports for an image. freeze raises it for crowded data."""
     padded: bool = False
-    """Give NMS outputs a fixed shape, for TensorRT and NPUs: --max_detections rows a picture, and their count."""
+    """Give NMS outputs a fixed shape, for TensorRT and NPUs: --max_detections rows an image, and their count."""
     max_detections: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 300
-    """The most boxes for a picture in a padded file, and in model_opencv.pb. freeze raises it for crowded data."""
+    """The most boxes for an image in a padded file, and in model_opencv.pb. freeze raises it for crowded data."""
 
 
 class FreezeSettings(SuppressionSettings, ModelSettings):
@@ -320,10 +320,10 @@ class DetectorSettings(ModelSettings):
 
 
 class DetectSettings(DetectorSettings):
-    """Find objects in a picture, a folder or a video, and write drawn copies and detections.json."""
+    """Find objects in an image, a folder or a video, and write drawn copies and detections.json."""
 
     source: LocalPath
-    """A picture, a folder of pictures, or a video."""
+    """An image, a folder of images, or a video."""
     output_dir: LocalPath = Path("results")
     """Where the results go."""
     score_threshold: Share = SCORE_THRESHOLD
@@ -331,7 +331,7 @@ class DetectSettings(DetectorSettings):
     iou_threshold: Share | None = None
     """Of two boxes of a class that overlap by more, the weaker goes. Default: 0.45, or that of a file's own NMS."""
     draw: bool = True
-    """Write a drawn copy of each picture, or of the video."""
+    """Write a drawn copy of each image, or of the video."""
 
 
 class EvaluateSettings(DetectorSettings):

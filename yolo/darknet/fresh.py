@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from yolo.darknet.heads import AnchorHead, Detection
+from yolo.darknet.heads import AnchorHead, YoloV1Head
 from yolo.darknet.layer import Head
 from yolo.darknet.network import Network
 from yolo.darknet.weights import KERNEL_ROLES, Arrays
@@ -13,7 +13,7 @@ OBJECTS_PER_HEAD = 4
 
 
 def fresh_weights(network: Network, seed: int, normalised_gain: float = 1.0) -> Arrays:
-    """Kernels are uniform within the root of gain / inputs. Before a batch norm, the gain sets only their pace."""
+    """Kernels are uniform within the root of gain / inputs. Before a batch norm, the gain only scales the updates."""
     random = np.random.default_rng(seed)
     predictors = {network.predictor(head).index: head for head in network.heads}
     arrays = {}
@@ -40,7 +40,7 @@ def _expect_few_objects(head: Head, arrays: Arrays, predictor: str) -> None:
     if isinstance(head, AnchorHead):
         bias[classes[:, 0] - 1] = math.log(OBJECTS_PER_HEAD / (head.slots + OBJECTS_PER_HEAD))
         bias[classes] = -math.log(head.classes - 0.99)
-    elif isinstance(head, Detection):
+    elif isinstance(head, YoloV1Head):
         # Its outputs are the predictions themselves, so noise in them is all error.
         arrays[f"{predictor}/matrix"] *= 0.1
         bias[classes] = 1 / head.classes

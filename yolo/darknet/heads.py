@@ -116,7 +116,7 @@ class Region(AnchorHead):
 
 
 @dataclass(frozen=True)
-class Detection(Head):
+class YoloV1Head(Head):
     """The head of YOLOv1. Its input is three flat blocks: each cell's classes, then confidences, then boxes."""
 
     side: int

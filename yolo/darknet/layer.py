@@ -97,7 +97,7 @@ class Layer:
 
     @property
     def flops(self) -> int:
-        """The multiplications and additions with its weights, for one picture."""
+        """The multiplications and additions with its weights, for one image."""
         return 2 * self.fan_in * math.prod(self.shape)
 
 

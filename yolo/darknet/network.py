@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from yolo.darknet import short_cfg
 from yolo.darknet.cfg import Section, format_cfg, read_cfg
-from yolo.darknet.heads import AnchorHead, Detection, GaussianYolo, Region, Yolo
+from yolo.darknet.heads import AnchorHead, GaussianYolo, Region, Yolo, YoloV1Head
 from yolo.darknet.layer import Head, Layer, Place, Shape
 from yolo.darknet.layers import (
     AveragePool,
@@ -48,7 +48,7 @@ LAYER_TYPES: dict[str, type[Layer]] = {
     "crop": Crop,
     "upsample": Upsample,
     "dropout": Dropout,
-    "detection": Detection,
+    "detection": YoloV1Head,
     "region": Region,
     "yolo": Yolo,
     "Gaussian_yolo": GaussianYolo,
@@ -62,7 +62,7 @@ _REFUSED = (
 LETTERBOX_GREY = 128
 MAX_SIDE = 8192
 MAX_LAYERS = 2000
-MAX_FLOATS = 1 << 30  # For all weights together, and for one picture's output of any layer.
+MAX_FLOATS = 1 << 30  # For all weights together, and for one image's output of any layer.
 NET_KEYS = (
     "width height channels letter_box batch subdivisions momentum decay learning_rate learning_rate_min burn_in power "
     "max_batches policy steps scales step scale gamma sgdr_cycle sgdr_mult adam B1 B2 eps ema_alpha angle "
@@ -139,7 +139,7 @@ class Network:
     def predictor(self, head: Head) -> Convolution | Connected:
         """The layer that feeds a head. Training sizes and initialises it for the classes."""
         layer = self.layers[head.index - 1]
-        name = "connected" if isinstance(head, Detection) else "convolutional"
+        name = "connected" if isinstance(head, YoloV1Head) else "convolutional"
         activation = "logistic" if isinstance(head, AnchorHead) and head.new_coords else "linear"
         if isinstance(layer, Convolution | Connected) and (layer.section.name, layer.activation) == (name, activation):
             return layer
@@ -192,7 +192,7 @@ class Network:
 
 
 def _width_key(head: Head) -> str:
-    return "output" if isinstance(head, Detection) else "filters"
+    return "output" if isinstance(head, YoloV1Head) else "filters"
 
 
 def read_network(path: Location, classes: int | None = None) -> Network:
@@ -269,7 +269,7 @@ def _is_as_trained(cfg: Location) -> bool:
 def build(net: Section, sections: Sequence[Section]) -> Network:
     image = Shape(net.integer("height", None), net.integer("width", None), net.integer("channels", 3))
     if image.channels != 3:
-        raise net.error("only RGB input is supported. Use channels=3; grey pictures work with it.", "channels")
+        raise net.error("only RGB input is supported. Use channels=3; grey images work with it.", "channels")
     if max(image) > MAX_SIDE:
         raise net.error(f"the limit is {MAX_SIDE} pixels.", "width" if image.width > MAX_SIDE else "height")
     if len(sections) > MAX_LAYERS:

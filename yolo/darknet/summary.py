@@ -12,7 +12,7 @@ from yolo.support.tables import table
 def describe_network(network: Network) -> str:
     return (
         f"{layer_table(network)}\n{network.path.name}: input {network.image}, {len(network.layers)} layers, "
-        f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {network.flops / 1e9:.3f} GFLOPs a picture"
+        f"{network.floats:,} parameters ({4 * network.floats / 1e6:.1f} MB), {network.flops / 1e9:.3f} GFLOPs an image"
     )
 
 
@@ -41,7 +41,7 @@ def _details(layer: Layer) -> list[str]:
     if isinstance(layer, Activated) and layer.activation != "linear":
         words.append(layer.activation)
     if isinstance(layer, Head):
-        words.append(f"{layer.classes} class{'es' * (layer.classes > 1)}")
+        words.append(f"{layer.classes} class{'es' if layer.classes > 1 else ''}")
     if isinstance(layer, AnchorHead):
         words.append(f"on {len(layer.mask)} anchors")
     return words

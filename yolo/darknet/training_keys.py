@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Self
 
 from yolo.darknet.cfg import Section
-from yolo.darknet.heads import Detection, Region
+from yolo.darknet.heads import Region, YoloV1Head
 from yolo.darknet.layer import Head
 from yolo.darknet.network import Network
 
@@ -68,7 +68,7 @@ class LossKeys:
             class_scale=section.number("class_scale", 1),
             rescore=section.switch("rescore"),
             forced=section.switch("forced"),
-            random=isinstance(head, Detection) and section.switch("random"),
+            random=isinstance(head, YoloV1Head) and section.switch("random"),
             bias_match=section.switch("bias_match"),
             ignore_thresh=section.number("thresh" if isinstance(head, Region) else "ignore_thresh", 0.5),
             focal_loss=section.switch("focal_loss"),
@@ -94,7 +94,7 @@ def read_schedule(net: Section, peak: float, steps: int, seed: int) -> Callable[
 
 
 def _read_policy(net: Section, peak: float, steps: int, power: float, seed: int) -> Callable[[int], float]:
-    """The share of the peak rate."""
+    """The fraction of the peak learning rate."""
     match net.word("policy", "constant", POLICIES):
         case "steps":
             starts, scales = net.numbers("steps"), net.numbers("scales")

@@ -16,7 +16,7 @@ from yolo.darknet.network import Network
 from yolo.darknet.weights import Arrays, classes_that_fit, count_floats, layers_that_fit, read_weights
 
 
-class Source(NamedTuple):
+class TrainedWeights(NamedTuple):
     """Weights to start from: those of a whole network, or of its leading layers."""
 
     network: Network
@@ -48,22 +48,22 @@ class Transfer:
 def _format_ranges(layers: Iterable[int], among: Sequence[int]) -> str:
     runs = [list(run) for is_in, run in groupby(among, set(layers).__contains__) if is_in]
     ranges = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"layer{'s' * (sum(map(len, runs)) > 1)} {ranges}"
+    return f"layer{'s' if sum(map(len, runs)) > 1 else ''} {ranges}"
 
 
-def read_source(path: Path, network: Network) -> Source:
+def read_source(path: Path, network: Network) -> TrainedWeights:
     """Reads a file made for this network, with any number of classes, or for its leading layers."""
     if is_backbone(path):
-        return Source(network, read_backbone(path, network), path)
+        return TrainedWeights(network, read_backbone(path, network), path)
     if named := re.search(r"\.conv\.(\d+)(\.weights)?$", path.name):
-        return Source(network, read_weights(path, network, int(named[1])), path)
+        return TrainedWeights(network, read_weights(path, network, int(named[1])), path)
     floats = count_floats(path)
     if classes := classes_that_fit(network, floats):
         network = network.with_classes(classes)
-    return Source(network, read_weights(path, network, layers_that_fit(network, floats)), path)
+    return TrainedWeights(network, read_weights(path, network, layers_that_fit(network, floats)), path)
 
 
-def fine_tune(source: Source, network: Network, fresh: Arrays, old_labels: Sequence[int | None]) -> Transfer:
+def fine_tune(source: TrainedWeights, network: Network, fresh: Arrays, old_labels: Sequence[int | None]) -> Transfer:
     """Loads what fits into the source's own network at another size, or with other classes.
 
     Args:
@@ -97,7 +97,7 @@ def _old_channels(old_head: Head, head: Head, old_labels: Sequence[int | None]) 
     return channels
 
 
-def take_leading(source: Source, network: Network, fresh: Arrays) -> Transfer:
+def take_leading(source: TrainedWeights, network: Network, fresh: Arrays) -> Transfer:
     """Loads the layers up to the first one that the two networks define differently."""
     pairs = takewhile(lambda pair: _are_alike(*pair), zip(source.network.layers, network.layers, strict=False))
     shared = [layer for _, layer in pairs if _holds(source, layer)]
@@ -112,12 +112,12 @@ def _are_alike(first: Layer, second: Layer) -> bool:
     return isinstance(first, Head | Dropout) or all(getattr(first, name) == getattr(second, name) for name in names)
 
 
-def _holds(source: Source, layer: Layer) -> bool:
+def _holds(source: TrainedWeights, layer: Layer) -> bool:
     shapes = {f"{layer.name}/{role}": shape for role, shape in layer.array_shapes().items()}
     return bool(shapes) and all(name in source.arrays and source.arrays[name].shape == shapes[name] for name in shapes)
 
 
-def _arrays_of(source: Source, layers: Iterable[Layer]) -> Arrays:
+def _arrays_of(source: TrainedWeights, layers: Iterable[Layer]) -> Arrays:
     names = (f"{layer.name}/{role}" for layer in layers for role in layer.array_shapes())
     return {name: source.arrays[name] for name in names}
 

@@ -1,1 +1,1 @@
-"""Finding, checking, writing and opening labelled pictures. No TensorFlow."""
+"""Finding, checking, writing and opening labelled images. No TensorFlow."""

@@ -11,14 +11,14 @@ class CocoFacts(NamedTuple):
     """What only COCO says of an object."""
 
     is_crowd: bool = False
-    area: float | None = None  # In square pixels; in a Sample, as a share of the picture.
+    area: float | None = None  # In square pixels; in a Sample, as a fraction of the image.
     id: int = -1
     category_id: int = -1
 
 
 class Object(NamedTuple):
     name: str
-    corners: tuple[float, ...]  # x1, y1, x2, y2 in the annotation's units; in a Sample, as fractions of the picture.
+    corners: tuple[float, ...]  # x1, y1, x2, y2 in the annotation's units; in a Sample, as fractions of the image.
     difficult: bool = False
     truncated: bool = False
     pose: str = "Unspecified"
@@ -26,19 +26,19 @@ class Object(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    """One picture's labels, as written."""
+    """One image's labels, as written."""
 
     objects: Sequence[Object] = ()
     units: Literal["voc", "pixels", "fractions"] = "pixels"  # VOC numbers the pixels; the others give edges.
     size_wh: tuple[int, int] | None = None
     faults: Sequence[tuple[str, str]] = ()  # The kind and message for each doubtful or unusable object.
     lost_objects: int = 0
-    image_names: Sequence[str] = ()  # The base names that it gives for its picture.
+    image_names: Sequence[str] = ()  # The base names that it gives for its image.
     image_id: str | None = None
 
 
 class Pair(NamedTuple):
-    """A picture and its labels, both still to be read."""
+    """An image and its labels, both still to be read."""
 
     label_file: Path
     image: Path

@@ -14,7 +14,7 @@ from yolo.datasets.samples import Sample
 from yolo.support.errors import YoloError, listed
 
 MAX_CLASSES = 20_000
-TYPO_SHARE = 0.1  # A name is suspect when a similar one has ten times its boxes.
+TYPO_FRACTION = 0.1  # A name is suspect when a similar one has ten times its boxes.
 MIN_SLIP_LETTERS = 4  # Shorter names, such as cat and car, differ by a letter on purpose.
 MAX_SUSPECTS = 100  # Each is compared with every name.
 
@@ -96,7 +96,7 @@ def _similar_names(counts: Mapping[str, int]) -> list[tuple[str, str]]:
     for name in sorted(counts.keys() - twins.keys() - set(twins.values()), key=lambda name: (counts[name], name))[
         :MAX_SUSPECTS
     ]:
-        if meant := _misspelling_of(name, [other for other in counts if counts[name] <= TYPO_SHARE * counts[other]]):
+        if meant := _misspelling_of(name, [other for other in counts if counts[name] <= TYPO_FRACTION * counts[other]]):
             twins[name] = meant
     return [(twin, name) for name, twin in twins.items()]
 
@@ -116,11 +116,11 @@ def check_join(
     for origin, names in labelled.items():
         # A set with no box at all was meant as background.
         if names and (absent := sorted(used - names - set(declared.get(origin, ())))):
-            message = f"it does not label {listed(absent)}, as another set does, so any in its pictures"
+            message = f"it does not label {listed(absent)}, as another set does, so any in its images"
             if not settings.confirm_join:
                 raise YoloError(
-                    f"{origin}: {message} would be taught as background. If it shows none, add --confirm_join; "
+                    f"{origin}: {message} would be trained as background. If it shows none, add --confirm_join; "
                     "or pick the shared classes with --labels."
                 )
-            problems.append(Problem(origin, "joined_classes", f"{message} are taught as background."))
+            problems.append(Problem(origin, "joined_classes", f"{message} are trained as background."))
     return problems

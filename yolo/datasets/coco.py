@@ -14,7 +14,7 @@ import msgspec
 
 from yolo.datasets.annotation import Annotation, CocoFacts, Found, Object, Pair
 from yolo.datasets.names import clean_name, is_placeholder
-from yolo.datasets.pairing import Pictures, closeness, only_picture
+from yolo.datasets.pairing import ImageIndex, closeness, only_image
 from yolo.datasets.problems import Problem, UnusableError
 from yolo.datasets.splits import split_in_name, split_of_folders
 from yolo.support.errors import YoloError
@@ -88,8 +88,8 @@ def _read(path: Path) -> _File:
         raise YoloError(f"{path}: this cannot be read as COCO JSON ({error}). Mend it, or move it out.") from None
 
 
-def find_coco(files: Sequence[Path], root: Path, pictures: Pictures) -> Found:
-    # COCO's own download labels the same pictures again with captions and key points.
+def find_coco(files: Sequence[Path], root: Path, image_index: ImageIndex) -> Found:
+    # COCO's own download labels the same images again with captions and key points.
     chosen = [file for file in files if file.name.startswith("instances")] or files
     problems = [
         Problem(str(file), "unused_file", "the instances files are used. Skipped.")
@@ -120,7 +120,7 @@ def find_coco(files: Sequence[Path], root: Path, pictures: Pictures) -> Found:
             name = (image.file_name or image.filename).replace("\\", "/")
             written = path.parent / name
             try:
-                found = _find_image(path.parent.relative_to(root), written, name, split, pictures)
+                found = _find_image(path.parent.relative_to(root), written, name, split, image_index)
                 pair = Pair(path, found, read, (split,) if split else ())
                 problems += _claim(claims, written, pair)
             except UnusableError as error:
@@ -159,25 +159,25 @@ def _category_names(path: Path, content: _File) -> dict[Any, str]:
     return names
 
 
-def _find_image(home: Path, written: Path, name: str, split: str | None, pictures: Pictures) -> Path:
+def _find_image(home: Path, written: Path, name: str, split: str | None, image_index: ImageIndex) -> Path:
     """`home` is the JSON file's folder within the set, `name` the path in the file, and `written` the two joined."""
     folders = name.split("/")[:-1] or home.parts[-1:]
-    found = pictures.at_path(written, folders)
+    found = image_index.at_path(written, folders)
     if not found and (decoded := unquote(name).rpartition("?d=")[2]) != name:  # Label Studio writes addresses.
         written = written.parent / decoded.rpartition("/")[2]
-        found = pictures.at_path(written, decoded.split("/")[:-1])
+        found = image_index.at_path(written, decoded.split("/")[:-1])
     if split in ("train", "val", "test") and "/" not in name:
         # Where a folder is named for this split, a namesake in that of another is not the image.
         own = [image for image in found if split_of_folders(image.parts[-3:-1]) in (None, "trainval", split)]
-        found = own if own or split in pictures.folders.splits else found
+        found = own if own or split in image_index.folders.splits else found
     if len(found) > 1:
         found = [image for image in found if image.name == written.name] or found
         found = [image for image in found if split_of_folders(image.parts[-3:-1]) == split] or found
-    return only_picture(found, "no picture has this name")
+    return only_image(found, "no image has this name")
 
 
 def _claim(claims: dict[Path, tuple[Any, Pair]], written: Path, pair: Pair) -> list[Problem]:
-    """Enters the pair. A picture that two files list, as train.json and all.json do, is one sample in both splits."""
+    """Enters the pair. An image that two files list, as train.json and all.json do, is one sample in both splits."""
     if pair.image not in claims:
         claims[pair.image] = written, pair
         return []

@@ -1,4 +1,4 @@
-"""From folders of labelled pictures to a records folder: check everything first, then write."""
+"""From folders of labelled images to a records folder: check everything first, then write."""
 
 import logging
 import re
@@ -33,13 +33,13 @@ from yolo.support.tables import class_table
 
 logger = logging.getLogger(__name__)
 
-MANY_BOXES_SHARE = 0.1  # Past this, faulty boxes have a common cause.
+MANY_BOXES_FRACTION = 0.1  # Past this, faulty boxes have a common cause.
 
 
 def compile_records(settings: RecordsSettings) -> Path:
     """Writes the records folder and returns its path."""
     if settings.labels:
-        read_names(settings.labels)  # Its faults need not wait for the pictures.
+        read_names(settings.labels)  # Its faults need not wait for the images.
     folders = settings.data_dir or [(settings.annotations_dir or Path()).resolve().parent]
     source_name = "+".join(_source_name(folder.resolve()) for folder in folders)
     output_dir = settings.output_dir or Path("tfrecords", source_name)
@@ -179,8 +179,8 @@ def _check_totals(boxes: int, problems: Sequence[Problem], root: Path) -> list[P
     """Faults that are too common to be slips."""
     if not boxes:
         details = f" Mend these:\n{format_problems(problems)}" if problems else " Label some objects first."
-        raise YoloError(f"{root}: no picture has a usable box.{details}")
-    many = max(5, MANY_BOXES_SHARE * boxes)
+        raise YoloError(f"{root}: no image has a usable box.{details}")
+    many = max(5, MANY_BOXES_FRACTION * boxes)
     reversed_boxes = [problem for problem in problems if problem.kind == "reversed_box"]
     if len(reversed_boxes) > many:
         raise YoloError(
@@ -189,7 +189,7 @@ def _check_totals(boxes: int, problems: Sequence[Problem], root: Path) -> list[P
         )
     outside = sum(problem.kind in ("clipped_box", "outside_box") for problem in problems)
     message = (
-        f"{outside:,} boxes reach outside their pictures. Perhaps the pictures were resized or turned after labelling, "
+        f"{outside:,} boxes reach outside their images. Perhaps the images were resized or turned after labelling, "
         f"so that <size> or an EXIF turn is wrong, or COCO's boxes hold corners. Look at them in {REPORT_FILE}."
     )
     return [Problem(str(root), "many_outside", message)] if outside > many else []

@@ -39,7 +39,7 @@ def list_contents(data_dir: Path | None, settings: RecordsSettings) -> Contents:
     assert root and image_root
     files = {root: [root]} if root == settings.annotations_dir and root.is_file() else {}
     for folder in {data_dir or root, root, image_root} - files.keys():
-        files[folder] = _data_files(require_folder(folder, "the folder with the pictures and their labels"))
+        files[folder] = _data_files(require_folder(folder, "the folder with the images and their labels"))
     all_files = files[root] if data_dir in (None, root) else list(dict.fromkeys(files[data_dir or root] + files[root]))
     configs = find_configs(all_files, data_dir or image_root, settings.labels)
     # The set's own data.yaml may bring in folders from elsewhere.

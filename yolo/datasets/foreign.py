@@ -1,6 +1,6 @@
 """Records that other tools wrote: the Object Detection API's, Roboflow's, and a prepared TFDS `voc`.
 
-They have no index and nobody has checked them, so opening reads them once and keeps every picture's labels.
+They have no index and nobody has checked them, so opening reads them once and keeps every image's labels.
 """
 
 import hashlib
@@ -50,11 +50,11 @@ Example = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True)
 class ForeignSplit(Split):
-    records: Sequence[Record]  # In the shards' order, and without their pictures.
+    records: Sequence[Record]  # In the shards' order, and without their images.
 
     def read(self, numbers: range) -> Iterator[Record]:
         for number, example in zip(numbers, self._examples(numbers), strict=True):
-            yield self.records[number]._replace(encoded=_picture(example))
+            yield self.records[number]._replace(encoded=_image(example))
 
     def check(self) -> None:
         for record in self:
@@ -63,7 +63,7 @@ class ForeignSplit(Split):
             except UnusableError as error:
                 fault = str(error)
             if fault:
-                raise _picture_error(self.folder, record.filename, fault)
+                raise _image_error(self.folder, record.filename, fault)
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,9 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
             record, names, lost = _read_labels(path, len(records[name]), example, listed)
             labels = np.array([seen.setdefault(text, len(seen)) for text in names], np.int64)
             records[name].append(record._replace(labels=labels))
-            content.update(f"{record.filename}{len(_picture(example))}{names}".encode() + record.boxes.tobytes())
+            content.update(f"{record.filename}{len(_image(example))}{names}".encode() + record.boxes.tobytes())
             dropped += lost
-            keys.append(image_key(_picture(example)))
+            keys.append(image_key(_image(example)))
         if records[name]:
             size, digest = path.stat().st_size, content.hexdigest()
             shards.append(Shard(file=name, bytes=size, sha256=digest, blocks=blocks.runs, image_keys="".join(keys)))
@@ -147,7 +147,7 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
     if not seen:
         raise YoloError(f"{folder}: there are no boxes in these records. Give a set of detection records.")
     if dropped:
-        logger.warning(f"{folder}: {dropped:,} boxes have no area inside their pictures, and are left out.")
+        logger.warning(f"{folder}: {dropped:,} boxes have no area inside their images, and are left out.")
 
     order = [name if name in seen else shown for name, shown in listed.order]
     classes = list(dict.fromkeys([*order, *sorted(seen)] if seen.keys() & set(order) else sorted(seen)))
@@ -159,24 +159,24 @@ def _scan(folder: Location, files: Sequence[Location], listed: _Names) -> Foreig
     return ForeignRecords(folder, index, records)
 
 
-def _picture(example: Example) -> bytes:
+def _image(example: Example) -> bytes:
     return next((example[key][0] for key in IMAGE_KEYS if example.get(key)), b"")
 
 
-def _picture_error(path: Location, filename: str, fault: str) -> YoloError:
-    return YoloError(f"{path}: the picture {filename} cannot be used: {fault}. Convert the source with make_tfrecords.")
+def _image_error(path: Location, filename: str, fault: str) -> YoloError:
+    return YoloError(f"{path}: the image {filename} cannot be used: {fault}. Convert the source with make_tfrecords.")
 
 
 def _read_labels(path: Location, number: int, example: Example, listed: _Names) -> tuple[Record, list[str], int]:
-    """The record with no picture or labels, its class names, and how many boxes it lost."""
+    """The record with no image or labels, its class names, and how many boxes it lost."""
     try:
         filename = (
             bytes(example["image/filename"][0]).decode(errors="replace")
             if example.get("image/filename")
             else f"number {number + 1}"
         )
-        # The stated size is the XML's, which nobody compared with the picture.
-        image_format, size_wh = read_header(_picture(example))
+        # The stated size is the XML's, which nobody compared with the image.
+        image_format, size_wh = read_header(_image(example))
         if image_format not in ("JPEG", "MPO", "PNG"):
             raise UnusableError("bad_image", f"it is {image_format}, not JPEG or PNG")
         if "objects/bbox" in example:
@@ -193,7 +193,7 @@ def _read_labels(path: Location, number: int, example: Example, listed: _Names) 
             raise ValueError
         in_pixels, boxes = (boxes > MAX_FRACTION).any(), boxes.astype(np.float32).clip(0, 1)
     except UnusableError as error:
-        raise _picture_error(path, filename, str(error)) from None
+        raise _image_error(path, filename, str(error)) from None
     except KeyError:
         raise YoloError(
             f"{path}: the record {filename} has no class text. Put its label map (.pbtxt) beside it."
@@ -203,7 +203,7 @@ def _read_labels(path: Location, number: int, example: Example, listed: _Names) 
             f"{path}: record {number + 1} does not hold one class and one box for each object. Mend it."
         ) from None
     if in_pixels:
-        raise YoloError(f"{path}: the boxes of {filename} are in pixels, not in fractions of the picture. Mend them.")
+        raise YoloError(f"{path}: the boxes of {filename} are in pixels, not in fractions of the image. Mend them.")
     kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
     def column(*keys: str) -> np.ndarray | None:

@@ -90,6 +90,6 @@ def _split_by_layout(
         ):
             pairs[number], origin = pair._replace(splits=(split,)), origin or "the folder names"
     if origin and {"train", "trainval"}.isdisjoint(name for pair in pairs for name in pair.splits):
-        # Only the held-out pictures were set apart, so the rest are the ones to learn from.
+        # Only the held-out images were set apart, so the rest are the ones to train on.
         pairs = [pair if pair.splits else pair._replace(splits=("train",)) for pair in pairs]
     return pairs, origin, problems

@@ -33,8 +33,8 @@ _UPRIGHT = {
 
 
 class Thumbnail(NamedTuple):
-    pixels: np.ndarray  # Grey uint8 [h, w], of at least THUMBNAIL_SIDE a side if the picture is.
-    extent_wh: tuple[float, float]  # Of the picture among them: the last row and column may lie partly outside it.
+    pixels: np.ndarray  # Grey uint8 [h, w], of at least THUMBNAIL_SIDE a side if the image is.
+    extent_wh: tuple[float, float]  # Of the image among them: the last row and column may lie partly outside it.
 
 
 class ImageFacts(NamedTuple):
@@ -72,7 +72,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError:
         if is_heic and not has_extra("heic"):
             raise UnusableError("bad_image", f"HEIC needs yolotf[heic] ({install_command('heic')})") from None
-        raise UnusableError("bad_image", "not a picture in a supported format") from None
+        raise UnusableError("bad_image", "not an image in a supported format") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UnusableError("bad_image", f"damaged ({error})") from None
 
@@ -86,7 +86,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def check_image(data: bytes, with_thumbnail: bool = False) -> ImageFacts:
-    """Decodes the whole picture to prove that it is sound."""
+    """Decodes the whole image to prove that it is intact."""
     # Pillow forgives damage that would end a training run, so the formats that are copied get stricter checks.
     jpeg, damage = None, None
     try:
@@ -162,7 +162,7 @@ def decode_pixels(data: bytes, upright: bool = True) -> np.ndarray:
 
 
 def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:
-    """The upright picture at this size. A JPEG is decoded no larger than it has to be."""
+    """The upright image at this size. A JPEG is decoded no larger than it has to be."""
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
         if image.format not in ("JPEG", "MPO"):
             return upright_rgb(image, data).resize(size_wh)
@@ -174,7 +174,7 @@ def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:
 
 
 def reencode(data: bytes, size_wh: tuple[int, int]) -> tuple[bytes, str]:
-    """The upright picture at this size, and its format: JPEG where the source was lossy, otherwise PNG."""
+    """The upright image at this size, and its format: JPEG where the source was lossy, otherwise PNG."""
     image, output = decode_resized(data, size_wh), io.BytesIO()
     image.info.clear()
     if data.startswith((b"\xff\xd8", b"RIFF")) or data[4:8] == b"ftyp":

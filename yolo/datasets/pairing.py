@@ -1,4 +1,4 @@
-"""Finding the picture that an annotation means."""
+"""Finding the image that an annotation means."""
 
 import functools
 import operator
@@ -66,13 +66,13 @@ def closeness(label: Path, image: Path) -> tuple[int, int, bool]:
 
 
 def _neighbourhoods(file: Path) -> list[tuple[str, ...]]:
-    """Keys that a picture may share with its labels: the folder, the folder above it, the folder's name, or nothing."""
+    """Keys that an image may share with its labels: the folder, the folder above it, the folder's name, or nothing."""
     parts = file.parts
     return [("in", *parts[:-1]), ("under", *parts[:-2]), ("named", *parts[-2:-1]), ()]
 
 
-class Pictures:
-    """Pictures by stem. Frames of many videos share their stems, so those are also indexed by where they lie."""
+class ImageIndex:
+    """Images by stem. Frames of many videos share their stems, so those are also indexed by where they lie."""
 
     def __init__(self, images: Sequence[Path]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
@@ -106,7 +106,7 @@ class Pictures:
         return [image for image, rank in ranks.items() if rank == best]
 
 
-def only_picture(found: Sequence[Path], missing: str) -> Path:
+def only_image(found: Sequence[Path], missing: str) -> Path:
     if not found:
         raise UnusableError("missing_image", f"{missing}. Skipped.")
     if len(found) > 1:
@@ -114,8 +114,8 @@ def only_picture(found: Sequence[Path], missing: str) -> Path:
     return found[0]
 
 
-def one_pair_per_picture(pairs: Iterable[Pair]) -> tuple[list[Pair], list[Problem]]:
-    """Of the label files that claim one picture, the nearest wins."""
+def one_pair_per_image(pairs: Iterable[Pair]) -> tuple[list[Pair], list[Problem]]:
+    """Of the label files that claim one image, the nearest wins."""
     claims: dict[Path, list[Pair]] = defaultdict(list)
     for pair in pairs:
         claims[pair.image].append(pair)

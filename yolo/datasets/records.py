@@ -1,4 +1,4 @@
-"""An opened records folder: its classes, its splits, and the pictures in them."""
+"""An opened records folder: its classes, its splits, and the images in them."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Blocks:
 class Shard(BaseModel):
     file: str
     bytes: int
-    sha256: str  # Of the pictures' digests and labels: the same only for the same content.
+    sha256: str  # Of the images' digests and labels: the same only for the same content.
     blocks: list[tuple[int, int]]  # The byte offset and record count of each run that is read in one go.
     image_keys: str | None = Field(None, pattern="^[0-9a-f]*$")  # Joined, in order. Absent up to 0.3.0.
 
@@ -84,7 +84,7 @@ class Record(NamedTuple):
     filename: str
     encoded: bytes
     size_wh: tuple[int, int]
-    boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
+    boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the image.
     labels: np.ndarray  # int64 [K], from 0.
     difficult: np.ndarray  # bool [K]
     is_crowd: np.ndarray  # bool [K]
@@ -128,7 +128,7 @@ class Split:
         return any((~(record.difficult | record.is_crowd)).any() for record in self)
 
     def check(self) -> None:
-        """Reads everything, to name the shard or picture that TensorFlow has failed on."""
+        """Reads everything, to name the shard or image that TensorFlow has failed on."""
         for _ in self:
             pass
 
@@ -207,7 +207,7 @@ class Records:
 
     @property
     def train_name(self) -> str:
-        """The split to learn from, unless the user names one."""
+        """The split to train on, unless the user names one."""
         return next(name for name in ("train", "trainval", *self.index.splits) if name in self.index.splits)
 
     @property

@@ -1,4 +1,4 @@
-"""report.html of a records folder: counts, the boxes' sizes and positions, sample pictures, and the faults."""
+"""report.html of a records folder: counts, the boxes' sizes and positions, sample images, and the faults."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -15,9 +15,9 @@ from yolo.support.pages import E
 REPORT_FILE = "report.html"
 SURVEYED_IMAGES = 2000
 SHOWN_IMAGES = 12
-SHOWN_BOXES = 300  # In one picture.
+SHOWN_BOXES = 300  # In one image.
 SHOWN_PROBLEMS = 100  # Of one kind.
-PICTURE_SIDE = 400
+IMAGE_SIDE = 400
 GRID = 20
 
 
@@ -32,13 +32,13 @@ def data_report(
     boxes = np.array([item.corners for sample in surveyed for item in sample.objects if item.name in labels]).reshape(
         -1, 4
     )
-    basis = f"From {len(boxes):,} boxes in {len(surveyed):,} pictures. Darker means more."
+    basis = f"From {len(boxes):,} boxes in {len(surveyed):,} images. Darker means more."
     charts = (
         pages.heat_map("Centres", (boxes[:, :2] + boxes[:, 2:]) / 2, GRID, "left to right", "top to bottom"),
-        pages.heat_map("Sizes, as shares of the picture", boxes[:, 2:] - boxes[:, :2], GRID, "width", "height"),
+        pages.heat_map("Sizes, as fractions of the image", boxes[:, 2:] - boxes[:, :2], GRID, "width", "height"),
         _size_chart(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))),
     )
-    totals = f"{summary['images']:,} pictures, {summary['boxes']:,} boxes, {len(labels):,} classes"
+    totals = f"{summary['images']:,} images, {summary['boxes']:,} boxes, {len(labels):,} classes"
     return pages.page(
         f"Data: {name}",
         E.p(f"{totals}, {len(problems):,} problems."),
@@ -47,7 +47,7 @@ def data_report(
         E.h2("Sizes and positions"),
         E.p(basis),
         E.div(*charts, CLASS="row"),
-        E.h2("Pictures"),
+        E.h2("Images"),
         E.div(*(_figure(sample, jpeg, labels) for sample, jpeg in zip(shown, previews, strict=True)), CLASS="row"),
         E.h2("Problems"),
         *(_problem_list(kind, group) for kind, group in group_problems(problems).items()),
@@ -70,11 +70,11 @@ def _size_chart(extents: np.ndarray) -> Any:
         [f"{low} to {high}%", int(count), pages.bar(count / counts.max(initial=1))]
         for low, high, count in zip(edges, edges[1:], counts, strict=False)
     ]
-    return E.figure(E.figcaption("Mean side, against the picture's"), pages.table(["side", "boxes", ""], rows))
+    return E.figure(E.figcaption("Mean side, against the image's"), pages.table(["side", "boxes", ""], rows))
 
 
 def _choose_shown(samples: Sequence[Sample], labels: Mapping[str, int]) -> list[Sample]:
-    """First pictures that each show a new class, then any."""
+    """First images that each show a new class, then any."""
     unseen, chosen = set(labels), {}
     for sample in samples:
         if not unseen.isdisjoint(sample.boxes_per_class):
@@ -86,7 +86,7 @@ def _choose_shown(samples: Sequence[Sample], labels: Mapping[str, int]) -> list[
 
 
 def _shown_size(sample: Sample) -> tuple[int, int]:
-    width, height = (max(1, round(side * PICTURE_SIDE / max(sample.size_wh))) for side in sample.size_wh)
+    width, height = (max(1, round(side * IMAGE_SIDE / max(sample.size_wh))) for side in sample.size_wh)
     return width, height
 
 
@@ -96,9 +96,7 @@ def _preview(sample: Sample) -> str:
 
 def _figure(sample: Sample, jpeg: str, labels: Mapping[str, int]) -> Any:
     boxes = [(item.corners, item.name, labels[item.name]) for item in sample.objects if item.name in labels]
-    return E.figure(
-        pages.boxed_picture(jpeg, _shown_size(sample), boxes[:SHOWN_BOXES]), E.figcaption(sample.image.name)
-    )
+    return E.figure(pages.boxed_image(jpeg, _shown_size(sample), boxes[:SHOWN_BOXES]), E.figcaption(sample.image.name))
 
 
 def _problem_list(kind: str, group: Sequence[Problem]) -> Any:

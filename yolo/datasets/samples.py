@@ -1,4 +1,4 @@
-"""Checking an annotation against its picture. Every format's coordinates become box fractions here, and only here."""
+"""Checking an annotation against its image. Every format's coordinates become box fractions here, and only here."""
 
 import hashlib
 import operator
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from yolo.config.settings import RecordsSettings
 from yolo.datasets.annotation import Annotation, CocoFacts, Object, Pair
 from yolo.datasets.images import ImageFacts, check_image, read_image_bytes
-from yolo.datasets.lookalikes import signature
+from yolo.datasets.near_duplicates import signature
 from yolo.datasets.problems import Problem, UnusableError
 
 
@@ -20,11 +20,11 @@ class Sample(NamedTuple):
     image_id: str | None
     splits: tuple[str, ...]  # As in Pair.
     origin: str  # As in Pair.
-    sha256: str  # Of the picture's file.
+    sha256: str  # Of the image's file.
     signature: bytes | None  # Of its looks, where a split is still to be drawn.
     file_bytes: int
     copy_as: str | None  # As in ImageFacts.
-    size_wh: tuple[int, int]  # Of the upright picture, as it will be stored.
+    size_wh: tuple[int, int]  # Of the upright image, as it will be stored.
     boxes_per_class: dict[str, int]
     ymax_is_xmin: tuple[float, ...]  # The value, for each box that has it as both. One exporter writes all so.
     packed_objects: bytes  # Millions of objects would take five times the memory as tuples.
@@ -49,7 +49,7 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
         annotation = pair.read()
         faults += annotation.faults
         voc_objects = annotation.objects if annotation.units == "voc" else ()
-        if annotation.image_id is not None:  # Its file labels many pictures.
+        if annotation.image_id is not None:  # Its file labels many images.
             subject = f"image {annotation.image_id} ({pair.image.name}): "
         if image:
             objects, size_wh = (
@@ -81,7 +81,7 @@ def check_pair(pair: Pair, settings: RecordsSettings) -> tuple[Sample | None, li
 def _check_objects(
     annotation: Annotation, image: ImageFacts, settings: RecordsSettings, faults: list[tuple[str, str]]
 ) -> list[Object]:
-    """The sound objects, as fractions of the upright picture."""
+    """The valid objects, as fractions of the upright image."""
     (width, height), is_stored_frame = _label_frame(annotation, image, settings, faults)
     objects = annotation.objects
     if annotation.units == "fractions":
@@ -96,7 +96,9 @@ def _check_objects(
     first_pixel = int(annotation.units == "voc" and not settings.zero_based)
     kept = _check_boxes(objects, (width, height), first_pixel, faults)
     if not kept and (annotation.objects or annotation.lost_objects):
-        raise UnusableError("no_usable_box", "all its boxes are faulty. Skipped, so as not to teach background.")
+        raise UnusableError(
+            "no_usable_box", "all its boxes are faulty. Skipped, so that its objects are not trained as background."
+        )
     return [item._replace(corners=_turn(item.corners, image.orientation)) for item in kept] if is_stored_frame else kept
 
 
@@ -117,7 +119,7 @@ def _holds(size_wh: tuple[int, int], objects: Sequence[Object]) -> bool:
 def _label_frame(
     annotation: Annotation, image: ImageFacts, settings: RecordsSettings, faults: list[tuple[str, str]]
 ) -> tuple[tuple[int, int], bool]:
-    """The size of the picture that the boxes were drawn on, and whether that was before its EXIF turn."""
+    """The size of the image that the boxes were drawn on, and whether that was before its EXIF turn."""
     stored, upright, declared, objects = image.size_wh, _upright_size(image), annotation.size_wh, annotation.objects
     if stored != upright:
         if declared is None and _holds(stored, objects) != _holds(upright, objects):
@@ -128,13 +130,13 @@ def _label_frame(
         if image.orientation == 1 or not objects:
             return upright, False
         other = "upright" if settings.exif_frame == "stored" else "stored"
-        message = f"the photo has an EXIF turn. Its boxes are taken as drawn on the {settings.exif_frame} picture"
+        message = f"the photo has an EXIF turn. Its boxes are taken as drawn on the {settings.exif_frame} image"
         faults.append(("exif_turn", f"{message}; if they were not, use --exif_frame={other}."))
         return (stored, True) if settings.exif_frame == "stored" else (upright, False)
 
     size_mismatch = settings.size_mismatch
     stated = "<size>" if annotation.units == "voc" else "the stated size"
-    sizes = "{} is {}x{}, but the picture is {}x{}.".format(stated, *declared, *upright)
+    sizes = "{} is {}x{}, but the image is {}x{}.".format(stated, *declared, *upright)
     only_pixels_fit = declared == upright[::-1] and _holds(upright, objects) and not _holds(declared, objects)
     if size_mismatch == "trust_pixels" or only_pixels_fit or not objects:
         faults.append(("size_mismatch", f"{sizes} The boxes are kept as written."))
@@ -171,17 +173,17 @@ def _check_boxes(
         if x1 == x2 or y1 == y2:
             fault = "empty_box", "has no area. Dropped."
         elif corners[0] >= corners[2] or corners[1] >= corners[3]:
-            fault = "outside_box", f"lies outside the {width}x{height} picture. Dropped."
+            fault = "outside_box", f"lies outside the {width}x{height} image. Dropped."
         elif (item.name, corners) in kept:
             fault = "repeated_box", "is there twice. One is kept."
         else:
             kept[item.name, corners] = Object(
-                item.name, corners, *item[2:-1], _with_area_share(item.coco, width * height)
+                item.name, corners, *item[2:-1], _with_area_fraction(item.coco, width * height)
             )
             if left > right or top > bottom:
                 fault = "reversed_box", "has its corners reversed. They are sorted."
             elif min(x1, y1) < -1 or x2 > width + 1 or y2 > height + 1:
-                fault = "clipped_box", f"reaches outside the {width}x{height} picture. Clipped."
+                fault = "clipped_box", f"reaches outside the {width}x{height} image. Clipped."
             elif names.setdefault(corners, item.name) != item.name:
                 fault = "shared_box", f"is also labelled {names[corners]}. Both are kept."
         if fault:
@@ -189,12 +191,12 @@ def _check_boxes(
     return list(kept.values())
 
 
-def _with_area_share(facts: CocoFacts | None, pixels: int) -> CocoFacts | None:
+def _with_area_fraction(facts: CocoFacts | None, pixels: int) -> CocoFacts | None:
     return facts._replace(area=facts.area / pixels) if facts and facts.area is not None else facts
 
 
 def _turn(corners: tuple[float, ...], orientation: int) -> tuple[float, ...]:
-    """Takes a box from the stored pixels to the upright picture."""
+    """Takes a box from the stored pixels to the upright image."""
     x1, y1, x2, y2 = corners
     if orientation >= 5:
         x1, y1, x2, y2 = y1, x1, y2, x2

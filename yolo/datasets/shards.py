@@ -74,12 +74,12 @@ def _coco_features(sample: Sample, objects: Sequence[Object]) -> dict[str, list]
     facts = [item.coco or CocoFacts() for item in objects]
     return {
         "image/object/is_crowd": [int(item.is_crowd) for item in facts],
-        "image/object/area": [_area_share(item) * math.prod(sample.size_wh) for item in objects],
+        "image/object/area": [_area_fraction(item) * math.prod(sample.size_wh) for item in objects],
         "image/object/id": [item.id for item in facts],
         "image/object/category_id": [item.category_id for item in facts],
     }
 
 
-def _area_share(item: Object) -> float:
+def _area_fraction(item: Object) -> float:
     x1, y1, x2, y2 = item.corners
     return item.coco.area if item.coco and item.coco.area is not None else (x2 - x1) * (y2 - y1)

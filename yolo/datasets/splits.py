@@ -1,4 +1,4 @@
-"""Which pictures belong to which split: by the lists, by the folders, or else by a seeded draw."""
+"""Which images belong to which split: by the lists, by the folders, or else by a seeded draw."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from itertools import combinations
 from pathlib import Path
 
 from yolo.datasets.annotation import Pair, SplitList
-from yolo.datasets.lookalikes import group_lookalikes
+from yolo.datasets.near_duplicates import group_near_duplicates
 from yolo.datasets.pairing import Folders, shared_start, split_name
 from yolo.datasets.problems import Problem
 from yolo.datasets.samples import Sample
@@ -110,7 +110,7 @@ def apply_lists(pairs: Sequence[Pair], list_files: Sequence[SplitList]) -> tuple
                 origin = str(root) if has_several_sets else pair.origin
                 listed[index] = pair._replace(splits=tuple({*pair.splits, split}), origin=origin)
             if not found:
-                message = f"no labelled picture is called {'/'.join(written.split('/')[-2:])!r}."
+                message = f"no labelled image is called {'/'.join(written.split('/')[-2:])!r}."
                 missing.setdefault(written, Problem(str(entry.file), "missing_id", message))
     return listed, list(missing.values())
 
@@ -142,7 +142,7 @@ def assign_splits(samples: Sequence[Sample], val_share: float, seed: int) -> tup
 
     splits: Splits = {name: set() for name in in_usual_order(set().union(*by_origin.values()))}
     for own in by_origin.values():
-        # Sets that name their training pictures differently must not drop out of each other's split.
+        # Sets that name their training images differently must not drop out of each other's split.
         stand_ins = {"train": own["trainval"] - own["val"], "trainval": own["train"] | own["val"]}
         for name, members in splits.items():
             members |= own[name] or stand_ins.get(name, set())
@@ -150,7 +150,7 @@ def assign_splits(samples: Sequence[Sample], val_share: float, seed: int) -> tup
 
 
 def _draw(samples: Sequence[Sample], val_share: float, seed: int) -> tuple[list[str], list[Problem]]:
-    """Draws by content, so that new pictures move no old one. Copies of a picture go where their original does."""
+    """Draws by content, so that new images move no old one. Copies of an image go where their original does."""
     keys = []
     for sample in samples:
         photo, is_roboflow_copy, _ = sample.image.name.partition(".rf.")
@@ -167,12 +167,12 @@ def _draw(samples: Sequence[Sample], val_share: float, seed: int) -> tuple[list[
         return len(samples[index].image.stem), samples[index].image.stem, keys[index]
 
     sides, problems = list(map(side, range(len(samples)))), []
-    groups = group_lookalikes([sample.signature or b"" for sample in samples], keys) if val_share else []
+    groups = group_near_duplicates([sample.signature or b"" for sample in samples], keys) if val_share else []
     for group in groups:
         original = min(group, key=age)
         if len(group) > max(len(samples) / 2, LARGE_GROUP):
             message = (
-                f"{len(group):,} pictures look much like this one, which is too many to keep on one side. They are "
+                f"{len(group):,} images look much like this one, which is too many to keep on one side. They are "
                 "drawn singly, and may flatter the score; a train and a val folder would give a fairer one."
             )
             problems.append(Problem(str(samples[original].image), "lookalike_pictures", message))

@@ -1,4 +1,4 @@
-"""The labels of Darknet and Ultralytics: a .txt for each picture, with lines of class, x, y, width and height."""
+"""The labels of Darknet and Ultralytics: a .txt for each image, with lines of class, x, y, width and height."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from yolo.datasets.annotation import Annotation, Found, Pair, SplitList
 from yolo.datasets.data_config import DataConfig, names_in_yamls
 from yolo.datasets.listing import ending
 from yolo.datasets.names import read_names
-from yolo.datasets.pairing import Pictures, only_picture
+from yolo.datasets.pairing import ImageIndex, only_image
 from yolo.datasets.problems import Problem, UnusableError
 from yolo.datasets.splits import split_in_name
 from yolo.datasets.text_rows import RowLayout, has_confidence_first, learn_layout, parse_row, read_row
@@ -21,13 +21,15 @@ SAMPLED_FILES, SAMPLED_ROWS = 300, 50  # To learn the layout from: files from al
 _NAMES_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 
 
-def is_text_label(path: Path, pictures: Pictures) -> bool:
-    return path.suffix.lower() == ".txt" and bool(pictures.closest(path, path.stem))
+def is_text_label(path: Path, image_index: ImageIndex) -> bool:
+    return path.suffix.lower() == ".txt" and bool(image_index.closest(path, path.stem))
 
 
-def find_text_labels(files: Sequence[Path], pictures: Pictures, names: Sequence[str], has_key_points: bool) -> Found:
+def find_text_labels(
+    files: Sequence[Path], image_index: ImageIndex, names: Sequence[str], has_key_points: bool
+) -> Found:
     texts = [file for file in ending(files, ".txt") if file.name.lower() not in _NAMES_FILES]
-    images = {text: pictures.closest(text, text.stem) for text in texts}
+    images = {text: image_index.closest(text, text.stem) for text in texts}
     labels = [text for text in texts if images[text]]
     others = [text for text in texts if not images[text] and not text.name.lower().startswith("readme")]
     lists = {text: split for text in others if (split := split_in_name(text.stem)) and _is_list(text)}
@@ -37,7 +39,7 @@ def find_text_labels(files: Sequence[Path], pictures: Pictures, names: Sequence[
     for text in labels + [text for text in others if text not in lists and text.parent in label_folders]:
         try:
             read = partial(read_text_labels, text, names, layout)
-            pairs.append(Pair(text, only_picture(images[text], "no picture has its name"), read))
+            pairs.append(Pair(text, only_image(images[text], "no image has its name"), read))
         except UnusableError as error:
             problems.append(Problem(str(text), error.kind, str(error)))
     kinds = {True: " Columns after a box are not read.", False: " Polygons give their enclosing boxes."}
@@ -46,7 +48,7 @@ def find_text_labels(files: Sequence[Path], pictures: Pictures, names: Sequence[
 
 
 def _is_list(path: Path) -> bool:
-    """A list of pictures, and not the labels of a missing one that has `train` in its name."""
+    """A list of images, and not the labels of a missing one that has `train` in its name."""
     with path.open("rb") as file:
         return any(map(str.isalpha, file.read(200).decode("latin-1").replace("e", "")))
 

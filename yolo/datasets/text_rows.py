@@ -103,5 +103,5 @@ def read_row(line: str, names: Sequence[str], layout: RowLayout) -> Object:
         xs, ys = _points(values)
         used, corners = [*xs, *ys], (min(xs), min(ys), max(xs), max(ys))
     if not all(value <= MAX_FRACTION for value in used):
-        raise UnusableError("bad_object", "seems to be in pixels, not in fractions of the picture")
+        raise UnusableError("bad_object", "seems to be in pixels, not in fractions of the image")
     return Object(names[int(label)] if names else f"{label:.0f}", corners)

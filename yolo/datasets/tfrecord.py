@@ -77,9 +77,9 @@ def read_examples(path: Location, first_offset: int = 0) -> Iterator[tuple[range
         while (offset := file.tell()) < size:
             length = file.read(8)
             count = int.from_bytes(length, "little")
-            is_sound = file.read(4) == _checksum(length) and count <= size
-            payload = file.read(count) if is_sound else b""
-            if not is_sound or file.read(4) != _checksum(payload):
+            is_valid = file.read(4) == _checksum(length) and count <= size
+            payload = file.read(count) if is_valid else b""
+            if not is_valid or file.read(4) != _checksum(payload):
                 if not offset and length.startswith((b"\x1f\x8b", b"\x78\x9c")):
                     raise YoloError(f"{path}: this shard is compressed. Unpack it first.")
                 raise YoloError(f"{path}: this shard is damaged. Copy it again, or make the records again.")

@@ -11,7 +11,7 @@ from lxml import etree
 
 from yolo.datasets.annotation import Annotation, Found, Object, Pair
 from yolo.datasets.names import clean_name
-from yolo.datasets.pairing import Pictures, only_picture
+from yolo.datasets.pairing import ImageIndex, only_image
 from yolo.datasets.problems import Problem, UnusableError, read_limited
 
 MAX_XML_BYTES = 16 << 20
@@ -33,25 +33,25 @@ def is_voc(path: Path) -> bool:
     return True
 
 
-def find_voc(xmls: Sequence[Path], pictures: Pictures, encoding: str | None) -> Found:
+def find_voc(xmls: Sequence[Path], image_index: ImageIndex, encoding: str | None) -> Found:
     pairs, problems = [], []
     for xml in xmls:
         try:
-            pairs.append(Pair(xml, _find_image(xml, pictures, encoding), partial(read_voc, xml, encoding)))
+            pairs.append(Pair(xml, _find_image(xml, image_index, encoding), partial(read_voc, xml, encoding)))
         except UnusableError as error:
             problems.append(Problem(str(xml), error.kind, str(error)))
     return Found(pairs, problems)
 
 
-def _find_image(xml: Path, pictures: Pictures, encoding: str | None) -> Path:
+def _find_image(xml: Path, image_index: ImageIndex, encoding: str | None) -> Path:
     """Goes by the XML's own name first, since <filename> is often stale."""
-    found = pictures.closest(xml, xml.stem)
+    found = image_index.closest(xml, xml.stem)
     if len(found) != 1:
         named = read_voc(xml, encoding).image_names
         for stem in (stem for name in [xml.stem, *named] for stem in (name, name.rpartition(".")[0])):
-            found = found or pictures.closest(xml, stem)
+            found = found or image_index.closest(xml, stem)
         found = [image for image in found if image.name in named] or found
-    return only_picture(found, "no picture has its name or its <filename>")
+    return only_image(found, "no image has its name or its <filename>")
 
 
 def _texts(element: Any) -> dict[str, str]:

@@ -11,8 +11,8 @@ IOU_SLACK = 10  # A small error in a box makes up to this many times as much in 
 TRIAL_CANDIDATES = 50
 
 
-def probe_pictures(size_wh: tuple[int, int]) -> np.ndarray:
-    """uint8 [2, H, W, 3]: noise, and blobs. They stand in where no real pictures are at hand."""
+def probe_images(size_wh: tuple[int, int]) -> np.ndarray:
+    """uint8 [2, H, W, 3]: noise, and blobs. They stand in where no real images are at hand."""
     random = np.random.default_rng(0)
     grids = (random.integers(0, 256, (*shape, 3), np.uint8) for shape in (size_wh[::-1], (8, 8)))
     return np.stack([np.asarray(Image.fromarray(grid).resize(size_wh)) for grid in grids])
@@ -50,7 +50,7 @@ def nms_difference(
         expected: `boxes` and `scores`, from before NMS.
         size_wh: The input's.
         suppression: What the file should have done.
-        slack: How far a box may be off, and a score as a share of the best.
+        slack: How far a box may be off, and a score as a fraction of the best.
     """
     if not set(found["batch_index"].tolist()) <= set(range(len(expected["scores"]))):
         return np.inf

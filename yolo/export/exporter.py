@@ -11,10 +11,10 @@ from yolo.config.settings import MAX_BOXES, Format, FreezeSettings
 from yolo.datasets.listing import walk_files
 from yolo.datasets.records import Records, Split
 from yolo.export import samples
-from yolo.export.comparison import probe_pictures
+from yolo.export.comparison import probe_images
 from yolo.export.folder import model_digest, plan_handover
 from yolo.export.job import Job
-from yolo.export.proof import Prover, naming_layers
+from yolo.export.verification import ExportVerifier, naming_layers
 from yolo.runs.export_info import INFO_FILE, ExportInfo
 from yolo.runs.folder import run_of
 from yolo.runs.locate import DarknetModel, locate_from_settings
@@ -76,7 +76,7 @@ def export_model(settings: FreezeSettings) -> Path:
         info.files = handover.staying | written
         write_json(scratch / INFO_FILE, info.model_dump(exclude={"resized"} if info.resized is None else None))
 
-    replaced = ", in place of an earlier model" * handover.replaces_a_model
+    replaced = ", in place of an earlier model" if handover.replaces_a_model else ""
     logger.info(f"Wrote to {folder}{replaced}:\n{_tabulate(folder, written)}")
     if handover.keep_in:
         logger.info(f"The earlier model had other formats, so its files are kept, in {handover.keep_in}.")
@@ -132,7 +132,7 @@ def _describe(model: DarknetModel) -> ExportInfo:
         "interpolation": "bilinear, half-pixel centres",
     }
     if network.letterbox:
-        preprocessing["before_blobFromImage"] = "fit the picture inside the input, centred on grey 128"
+        preprocessing["before_blobFromImage"] = "fit the image inside the input, centred on grey 128"
     blob = {"scalefactor": 1 / 255, "size": [width, height], "mean": [0, 0, 0], "swapRB": True, "crop": False}
     return ExportInfo(
         **model.info.model_dump(include=set(ExportInfo.model_fields)),
@@ -145,29 +145,29 @@ def _describe(model: DarknetModel) -> ExportInfo:
 def _write_and_check(
     job: Job, formats: list[Format], folder: Path, train: Split | None, val: Split | None
 ) -> dict[str, dict[str, Any]]:
-    model, probes = job.model, probe_pictures(job.model.network.size_wh)
+    model, probes = job.model, probe_images(job.model.network.size_wh)
     if train:
         real = samples.input_pixels(list(samples.spread(train, REAL_PROBES).values()), train, model.info)
         # Noise lies outside the ranges that int8 is calibrated for.
         probes = real if val else np.concatenate([real, probes])
     if train and val:
         job.calibration = samples.input_pixels(samples.calibration_records(train, model.names), train, model.info)
-        logger.info(f"Calibrating on {len(job.calibration):,} pictures of {train.name}.")
+        logger.info(f"Calibrating on {len(job.calibration):,} images of {train.name}.")
     start_tensorflow()
     import tensorflow as tf
 
     tf.config.experimental.enable_tensor_float_32_execution(False)  # On a GPU, it would round the reference.
-    prover, written = Prover(model, probes), {}
+    verifier, written = ExportVerifier(model, probes), {}
     for name in formats:
         with naming_layers(model, f"the {name} export"):
             for file in importlib.import_module(f"yolo.export.{WRITERS[name].module}").files(job):
-                written[file.name] = facts = prover.write(file, folder)
+                written[file.name] = facts = verifier.write(file, folder)
                 if contents := _contents(folder / file.name):
                     facts["contents"] = contents
                 written |= {companion: {} for companion in file.companions}
                 if val and file.precision == "int8" and not file.suppression:
-                    reduced = prover.reload(folder / file.name, model.info, file.engines[0])
-                    facts["ap50"] = samples.compare_scores(prover.reference, reduced, val, job.settings.max_ap50_drop)
+                    reduced = verifier.reload(folder / file.name, model.info, file.engines[0])
+                    facts["ap50"] = samples.compare_scores(verifier.reference, reduced, val, job.settings.max_ap50_drop)
     return written
 
 

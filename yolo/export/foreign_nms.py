@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from yolo.config.settings import AddNmsSettings
-from yolo.export.comparison import nms_difference, probe_pictures, trial_suppression
+from yolo.export.comparison import nms_difference, probe_images, trial_suppression
 from yolo.export.onnx_nms import MIN_OPSET, describe, end_in_nms
 from yolo.inference.engine import Outputs, as_rows, fractions
 from yolo.inference.onnx_engine import Session
@@ -23,7 +23,7 @@ from yolo.support.storage import Location
 
 logger = logging.getLogger(__name__)
 
-GREY = 114  # These models are trained on pictures letterboxed with it.
+GREY = 114  # These models are trained on images letterboxed with it.
 PROBE_SIDE = 640  # Where the file leaves its size open and names none.
 TOLERANCE = 1e-3
 _MARK = " NMS added by yolotf."
@@ -56,7 +56,7 @@ def add_nms(settings: AddNmsSettings) -> None:
         outputs = session(probe)
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
         reason = one_line(error)[:300]
-        raise YoloError(f"{source}: this does not run on one input of pictures ({reason}). Export it again.") from None
+        raise YoloError(f"{source}: this does not run on one input of images ({reason}). Export it again.") from None
     candidates = [value for value in model.graph.output if np.ndim(outputs[value.name]) == 3]
     if len(candidates) != 1:
         found = ", ".join(f"{name} {list(np.shape(output))}" for name, output in outputs.items())
@@ -73,7 +73,7 @@ def add_nms(settings: AddNmsSettings) -> None:
             "Export it with the decoding inside, which for YOLOX is --decode_in_inference."
         )
     expected = _decode(layout.rows(output), layout)
-    side = max(1, round(float(np.median(np.abs(expected["boxes"])))))  # Differences count as shares of this.
+    side = max(1, round(float(np.median(np.abs(expected["boxes"])))))  # Differences count as fractions of this.
     expected["boxes"] /= side
     batch = session.input.shape[0] or BATCH
     # ONNX Runtime skips the rounding to float16 where float32 is wanted next.
@@ -97,8 +97,7 @@ def add_nms(settings: AddNmsSettings) -> None:
     logger.info(
         f"Wrote {target}: {kind}'s layout with {classes} classes, ending in "
         f"{' and '.join(value.name for value in result.graph.output)}. Reloaded, it differs by {difference:.1e}."
-        + f" {obstacle}"
-        * bool(obstacle)
+        + (f" {obstacle}" if obstacle else "")
     )
 
 
@@ -155,8 +154,8 @@ def _probe(shape: list[Any], metadata: dict[str, str]) -> np.ndarray:
     size_hw = _literal(metadata.get("imgsz", "")) or [PROBE_SIDE] * 2
     usual = [2, 3, *size_hw] if len(shape) == 4 else [2, *[PROBE_SIDE] * (len(shape) - 1)]
     sides = [side if isinstance(side, int) else other for side, other in zip(shape, usual, strict=True)]
-    pictures = probe_pictures((sides[-1], sides[-2]))
-    return np.resize(fractions(pictures.transpose(0, 3, 1, 2)), sides)
+    images = probe_images((sides[-1], sides[-2]))
+    return np.resize(fractions(images.transpose(0, 3, 1, 2)), sides)
 
 
 def _choose_layout(settings: AddNmsSettings, output: np.ndarray, names: list[str]) -> str:
@@ -170,7 +169,7 @@ def _choose_layout(settings: AddNmsSettings, output: np.ndarray, names: list[str
     kinds = [kind for kind in LAYOUTS if settings.layout in ("auto", kind)]
     kinds = [kind for kind in kinds if classes(kind) > 0 and len(names) in (0, classes(kind))]
     if not kinds:
-        count = f" with C = {len(names)}" * bool(names)
+        count = f" with C = {len(names)}" if names else ""
         raise YoloError(
             f"{settings.input}: its output is {list(output.shape)}. Give one of [B, 4+C, A] or [B, A, 5+C]{count}, "
             "and the --layout that goes with it."

@@ -53,15 +53,15 @@ class Job:
         if suppression.max_detections:
             return {
                 "detections": {"shape": [batch_size, suppression.max_detections, 6], "layout": f"{row}; then zeros"},
-                "counts": {"shape": [batch_size], "layout": "how many rows each picture uses"},
+                "counts": {"shape": [batch_size], "layout": "how many rows each image uses"},
             }
         return {
             "detections": {"shape": [None, 6], "layout": row},
-            "batch_index": {"shape": [None], "layout": "the picture of each row"},
+            "batch_index": {"shape": [None], "layout": "the image of each row"},
         }
 
     def variants(self, suffix: str, precision: str) -> list[tuple[str, Suppression | None]]:
         """The names of the file without NMS and, if it is wanted, the one with it."""
         stem = "model" if precision == "float32" else f"model_{precision}"
-        with_nms = f"{stem}_nms{'_padded' * self.settings.padded}{suffix}", Suppression.of(self.settings)
-        return [(stem + suffix, None), *[with_nms] * self.settings.nms]
+        with_nms = f"{stem}_nms{'_padded' if self.settings.padded else ''}{suffix}", Suppression.of(self.settings)
+        return [(stem + suffix, None), *([with_nms] if self.settings.nms else [])]

@@ -16,7 +16,7 @@ def end_in_nms(graph: OnnxGraph, boxes: str, scores: str, batch: int | str, supp
     with graph.scope("nms"):
         limit = graph.constant([suppression.max_per_class])
         thresholds = (graph.constant([x], np.float32) for x in (suppression.iou_threshold, suppression.score_threshold))
-        chosen = graph.node("NonMaxSuppression", boxes, scores, limit, *thresholds)  # [K, 3]: picture, class, slot.
+        chosen = graph.node("NonMaxSuppression", boxes, scores, limit, *thresholds)  # [K, 3]: image, class, slot.
         chosen_scores = graph.node("GatherND", scores, chosen)
         del graph.proto.output[:]
         if rows := suppression.max_detections:

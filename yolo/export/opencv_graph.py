@@ -33,7 +33,7 @@ def files(job: Job) -> list[File]:
         write_bytes(path, proto.SerializeToString(deterministic=True))
 
     limits = {"max_per_class": None, "max_detections": job.settings.max_detections}
-    layout = "picture, class, score, then x1, y1, x2, y2 as fractions of the input; a score of 0 is padding"
+    layout = "image, class, score, then x1, y1, x2, y2 as fractions of the input; a score of 0 is padding"
     tensors = job.input_tensor(layout="NCHW") | {OUTPUT: {"shape": [1, 1, None, 7], "layout": layout}}
     return [
         File("model_opencv.pb", write, ("opencv",), tensors, Suppression.of(job.settings).model_copy(update=limits))

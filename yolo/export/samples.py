@@ -1,4 +1,4 @@
-"""The real pictures that an export is calibrated, checked and scored on."""
+"""The real images that an export is calibrated, checked and scored on."""
 
 import logging
 from collections import Counter
@@ -30,8 +30,8 @@ from yolo.support.tables import class_table
 
 logger = logging.getLogger(__name__)
 
-SPREAD_PICTURES = 100  # For calibration, from all over the split...
-PICTURES_PER_CLASS = 5  # ...and then more, until each class is in this many.
+SPREAD_IMAGES = 100  # For calibration, from all over the split...
+IMAGES_PER_CLASS = 5  # ...and then more, until each class is in this many.
 COUNTED_IMAGES = 2000  # To find how crowded the images are.
 MAX_RESIZING_DROP = 0.1  # Of the mAP50-95, before a warning.
 
@@ -39,7 +39,7 @@ MAX_RESIZING_DROP = 0.1  # Of the mAP50-95, before a warning.
 def open_samples(settings: FreezeSettings) -> Records | None:
     data = settings.data
     if data is None and settings.precision == "int8":
-        data = require_records(settings.model, "int8 is calibrated and scored on your pictures")
+        data = require_records(settings.model, "int8 is calibrated and scored on your images")
     return open_any_records(data) if data else None
 
 
@@ -105,17 +105,17 @@ def spread(split: Split, count: int) -> dict[int, Record]:
 
 
 def calibration_records(split: Split, names: list[str]) -> list[Record]:
-    chosen = spread(split, SPREAD_PICTURES)
+    chosen = spread(split, SPREAD_IMAGES)
     seen = Counter(chain.from_iterable(set(record.labels.tolist()) for record in chosen.values()))
-    short = {label for label in map_labels(names, split).tolist() if label >= 0 and seen[label] < PICTURES_PER_CLASS}
+    short = {label for label in map_labels(names, split).tolist() if label >= 0 and seen[label] < IMAGES_PER_CLASS}
     for number, record in enumerate(split if short else ()):
         if number not in chosen and short.intersection(labels := set(record.labels.tolist())):
             chosen[number] = record
             seen.update(labels)
-            if not (short := {label for label in short if seen[label] < PICTURES_PER_CLASS}):
+            if not (short := {label for label in short if seen[label] < IMAGES_PER_CLASS}):
                 break
     if absent := [split.classes[label] for label in sorted(short) if not seen[label]]:
-        logger.warning(f"{split.folder}: {split.name} has no picture of {listed(absent)} to calibrate on.")
+        logger.warning(f"{split.folder}: {split.name} has no image of {listed(absent)} to calibrate on.")
     return list(chosen.values())
 
 
@@ -124,7 +124,7 @@ def input_pixels(records: list[Record], split: Split, info: ModelInfo) -> np.nda
     try:
         return np.stack([prepare(decode_pixels(record.encoded, upright=False), info).pixels for record in records])
     except UnusableError as error:
-        raise YoloError(f"{split.folder}: a picture is {error}. Make the records again.") from None
+        raise YoloError(f"{split.folder}: an image is {error}. Make the records again.") from None
 
 
 def compare_scores(model: Detector, reduced: Detector, split: Split, limit: float) -> dict[str, Any]:

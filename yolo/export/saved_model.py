@@ -1,4 +1,4 @@
-"""saved_model/, for TF Serving: encoded pictures of any size in, and detections in their own pixels out."""
+"""saved_model/, for TF Serving: encoded images of any size in, and detections in their own pixels out."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def files(job: Job) -> list[File]:
 
     suppression = Suppression.of(job.settings)
     tensors = job.output_tensors(None, suppression)
-    tensors["detections"]["layout"] = tensors["detections"]["layout"].replace("the input", "the upright picture")
+    tensors["detections"]["layout"] = tensors["detections"]["layout"].replace("the input", "the upright image")
     images = {"input": {"shape": [None], "layout": "the bytes of a JPEG, PNG, BMP or GIF file, of any size"}}
     return [File("saved_model", write, ("tensorflow",), images | tensors, suppression)]
 
@@ -41,7 +41,7 @@ def _serve(job: Job, info: ModelInfo, encoded: tf.Tensor) -> dict[str, tf.Tensor
     outputs = predict(job.model.network, job.folded, images, FrozenOps())
     boxes = (outputs["boxes"] * (info.size_wh * 2) - origins[:, None]) * zooms[:, None]
     rows = tf.map_fn(
-        lambda picture: best_rows(picture[0], picture[1], suppression),
+        lambda image: best_rows(image[0], image[1], suppression),
         (boxes, outputs["scores"]),
         fn_output_signature=tf.float32,
     )
@@ -49,7 +49,7 @@ def _serve(job: Job, info: ModelInfo, encoded: tf.Tensor) -> dict[str, tf.Tensor
 
 
 def _fit(pixels: tf.Tensor, info: ModelInfo) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """As `inference.resizing.prepare`: the input, where the picture begins in it, and source pixels per input pixel."""
+    """As `inference.resizing.prepare`: the input, where the image begins in it, and source pixels per input pixel."""
     source_hw = tf.shape(pixels)[:2]
     size_hw = inner_hw = tf.constant([info.height, info.width])
     if info.resize == "letterbox":
@@ -76,7 +76,7 @@ def _decode(data: tf.Tensor) -> tf.Tensor:
 
 def _orientation(jpeg: tf.Tensor) -> tf.Tensor:
     """The EXIF tag, from 1 to 8. TensorFlow's own decoders ignore it, and would leave phone photos on their side."""
-    # With a mark of our own at the end, a picture that has none reads as one with no tags.
+    # With a mark of our own at the end, an image that has none reads as one with no tags.
     block = tf.strings.split(tf.strings.substr(jpeg, 0, HEADER_BYTES) + b"Exif\0\0", b"Exif\0\0", 1)[1]
     octets = tf.cast(tf.io.decode_raw(block + b"\0", tf.uint8), tf.int64)
     last = tf.size(octets, tf.int64) - 1

@@ -6,7 +6,7 @@ from yolo.runs.export_info import Suppression
 
 
 def best_rows(boxes: tf.Tensor, scores: tf.Tensor, suppression: Suppression) -> tf.Tensor:
-    """Rows of x1, y1, x2, y2, score and class, best first and then zeros, for one picture's [A, 4] and [A, C]."""
+    """Rows of x1, y1, x2, y2, score and class, best first and then zeros, for one image's [A, 4] and [A, C]."""
     slots, classes = scores.shape
     limit = min(suppression.max_per_class or slots, slots)
     by_class = tf.transpose(scores)
@@ -36,7 +36,7 @@ def best_rows(boxes: tf.Tensor, scores: tf.Tensor, suppression: Suppression) -> 
 
 
 def named_outputs(rows: tf.Tensor, suppression: Suppression) -> dict[str, tf.Tensor]:
-    """A file's outputs, from `best_rows` of each picture, [N, rows, 6]."""
+    """A file's outputs, from `best_rows` of each image, [N, rows, 6]."""
     is_used = rows[:, :, 4] > 0
     if suppression.max_detections:
         return {"detections": rows, "counts": tf.reduce_sum(tf.cast(is_used, tf.int32), axis=1)}

@@ -117,10 +117,10 @@ def _convert_body(job: Job) -> bytes:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if settings.precision == "float16":
         converter.target_spec.supported_types = [tf.float16]
-    elif (pictures := job.calibration) is not None:
+    elif (images := job.calibration) is not None:
         shape = (settings.batch_size or 1, *network.image)
-        starts = range(0, len(pictures), shape[0])
-        converter.representative_dataset = lambda: ([fractions(np.resize(pictures[n:], shape))] for n in starts)
+        starts = range(0, len(images), shape[0])
+        converter.representative_dataset = lambda: ([fractions(np.resize(images[n:], shape))] for n in starts)
     return _convert(converter, float_tensors)
 
 
@@ -160,8 +160,8 @@ def _tail(network: Network, parts: Iterator[tf.Tensor], info: ModelInfo) -> dict
     outputs = decode_heads(network, heads, ops)
     if not info.suppression:
         return outputs
-    pictures = zip(tf.unstack(outputs["boxes"] * (info.size_wh * 2)), tf.unstack(outputs["scores"]), strict=True)
-    return named_outputs(tf.stack([best_rows(*picture, info.suppression) for picture in pictures]), info.suppression)
+    images = zip(tf.unstack(outputs["boxes"] * (info.size_wh * 2)), tf.unstack(outputs["scores"]), strict=True)
+    return named_outputs(tf.stack([best_rows(*image, info.suppression) for image in images]), info.suppression)
 
 
 def _converter(function: Callable[..., dict[str, tf.Tensor]], specs: list[tf.TensorSpec]) -> Any:

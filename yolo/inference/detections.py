@@ -1,4 +1,4 @@
-"""What is found in one picture."""
+"""What is found in one image."""
 
 import io
 from dataclasses import dataclass, field
@@ -14,13 +14,13 @@ from yolo.support.errors import YoloError
 
 @dataclass(frozen=True)
 class Detections:
-    """The objects in one picture, best first."""
+    """The objects in one image, best first."""
 
-    boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 in pixels of the upright source picture.
+    boxes: np.ndarray  # float32 [K, 4]: x1, y1, x2, y2 in pixels of the upright source image.
     scores: np.ndarray  # float32 [K]
     labels: np.ndarray  # int64 [K], from 0.
     names: list[str]  # [K]
-    best_score: float  # The highest score in the picture, even below the threshold. 0 if a model with NMS found none.
+    best_score: float  # The highest score in the image, even below the threshold. 0 if a model with NMS found none.
     source: ImageArg | None = field(default=None, repr=False)
 
     def __len__(self) -> int:

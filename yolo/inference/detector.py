@@ -1,4 +1,4 @@
-"""Pictures in, boxes out: the same resizing and suppression for every engine and every command."""
+"""Images in, boxes out: the same resizing and suppression for every engine and every command."""
 
 import logging
 import os
@@ -40,7 +40,7 @@ class Detector:
 
     @property
     def ahead(self) -> int:
-        """How many pictures to have ready, so that the engine never waits."""
+        """How many images to have ready, so that the engine never waits."""
         return 2 * self.engine.workers * self.engine.batch_size
 
     def detect(
@@ -103,11 +103,11 @@ class Detector:
         return prepare(to_pixels(image), self.info)
 
     def detect_prepared[Tag](
-        self, pictures: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float | None
+        self, images: Iterable[tuple[Tag, Prepared]], score_threshold: float, iou_threshold: float | None
     ) -> Iterator[tuple[Tag, Detections]]:
-        """Like `detect`, for streams of any length. A picture's tag comes back with its result."""
+        """Like `detect`, for streams of any length. An image's tag comes back with its result."""
         iou_threshold = self.iou_limit(iou_threshold)
-        remaining, workers = iter(pictures), self.engine.workers
+        remaining, workers = iter(images), self.engine.workers
         batches = iter(lambda: list(islice(remaining, self.engine.batch_size)), [])
         first = list(islice(batches, workers))
         in_stream = len(first) == workers > 1
@@ -118,17 +118,17 @@ class Detector:
     def _detect_batch[Tag](
         self, in_stream: bool, score_threshold: float, iou_threshold: float, batch: list[tuple[Tag, Prepared]]
     ) -> list[tuple[Tag, Detections]]:
-        outputs, results = self.engine(np.stack([picture.pixels for _, picture in batch]), in_stream), []
-        for number, (tag, picture) in enumerate(batch):
+        outputs, results = self.engine(np.stack([image.pixels for _, image in batch]), in_stream), []
+        for number, (tag, image) in enumerate(batch):
             boxes, scores, labels, best = self._choose(outputs, number, score_threshold, iou_threshold)
             names = [self.names[label] for label in labels.tolist()]
-            results.append((tag, Detections(picture.to_source_pixels(boxes), scores, labels, names, best)))
+            results.append((tag, Detections(image.to_source_pixels(boxes), scores, labels, names, best)))
         return results
 
     def _choose(
         self, outputs: Outputs, number: int, score_threshold: float, iou_threshold: float
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """One picture's boxes in fractions of the input, their scores and labels, and its best score."""
+        """One image's boxes in fractions of the input, their scores and labels, and its best score."""
         if "detections" not in outputs:
             boxes, scores = outputs["boxes"][number], outputs["scores"][number]
             slots, labels = suppress(boxes, scores, score_threshold, iou_threshold)

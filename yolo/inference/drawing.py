@@ -1,4 +1,4 @@
-"""Boxes and labels drawn on a picture."""
+"""Boxes and labels drawn on an image."""
 
 import functools
 import math

@@ -18,8 +18,8 @@ MAX_COPIES = 4  # Of a model that cannot be shared between threads.
 class Engine(ABC):
     """Gives `boxes` and `scores`, or `detections` and `batch_index` if the model does its own NMS.
 
-    On a CPU, whole pictures side by side are faster than one picture on several threads. So a stream is run by
-    `workers` threads, each with a runner that has its share of the cores, and a lone batch by a runner with all.
+    On a CPU, whole images side by side are faster than one image on several threads. So a stream is run by
+    `workers` threads, each with a runner that has its fraction of the cores, and a lone batch by a runner with all.
     """
 
     name: str
@@ -51,7 +51,7 @@ class Engine(ABC):
 
 
 def run_part(run: Runner, batch: np.ndarray, first: int, size: int) -> Outputs:
-    """The outputs for up to `size` pictures from `first` on, run as a batch of exactly that size."""
+    """The outputs for up to `size` images from `first` on, run as a batch of exactly that size."""
     part = batch[first : first + size]
     outputs = as_rows(run(part if len(part) == size else np.resize(part, (size, *part.shape[1:]))))
     if "detections" not in outputs:

@@ -18,7 +18,7 @@ from yolo.inference.loading import open_detector
 from yolo.inference.resizing import Prepared
 from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.coco import USUAL_LIMIT, coco_scores, detection_limit
-from yolo.metrics.pool import Pool
+from yolo.metrics.match_table import MatchTable
 from yolo.metrics.voc import mean_score, rank_detections
 from yolo.runs.folder import run_of
 from yolo.runs.locate import Model, locate_from_settings
@@ -35,14 +35,14 @@ logger = logging.getLogger(__name__)
 
 
 def prepare_split(detector: Detector, split: Split, numbers: range | None = None) -> Iterator[tuple[Record, Prepared]]:
-    """All pictures at the network's size, or those with these numbers."""
+    """All images at the network's size, or those with these numbers."""
 
     def prepare(record: Record) -> tuple[Record, Prepared]:
         try:
             return record._replace(encoded=b""), detector.prepare(decode_pixels(record.encoded, upright=False))
         except UnusableError as error:
             raise YoloError(
-                f"{split.folder}: the picture {record.filename} is {error}. Make the records again."
+                f"{split.folder}: the image {record.filename} is {error}. Make the records again."
             ) from None
 
     return map_ahead(prepare, split if numbers is None else split.read(numbers), detector.ahead)
@@ -55,7 +55,7 @@ def detect_split(
     score_threshold: float = SCORING_THRESHOLD,
     iou_threshold: float | None = None,
 ) -> list[ImageBoxes]:
-    """Truths beside detections. `label_map` gives the records' label for each of the model's, or -1."""
+    """Ground truth beside detections. `label_map` gives the records' label for each of the model's, or -1."""
     images = []
     for record, found in detector.detect_prepared(prepared, score_threshold, iou_threshold):
         labels = label_map[found.labels]
@@ -91,7 +91,7 @@ def claim_scores(path: Path) -> Ledger:
 def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     """Prints the figures, writes them if asked, and returns them."""
     ledger = claim_scores(settings.output) if settings.output else None
-    data = settings.data or require_records(settings.model, "a model is scored on labelled pictures")
+    data = settings.data or require_records(settings.model, "a model is scored on labelled images")
     records = open_any_records(data)
     named = records.split(settings.split) if settings.split else None
     model = locate_from_settings(settings)
@@ -103,7 +103,7 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
         images = detect_split(detector, prepared, label_map, settings.score_threshold, iou_threshold)
 
     is_known = np.isin(np.arange(len(split.classes)), label_map)
-    images = [image._replace(difficult=image.difficult | ~is_known[image.true_labels]) for image in images]
+    images = [image._replace(difficult=image.difficult | ~is_known[image.gt_labels]) for image in images]
     report = score_images(images, split.classes) | {
         "split": split.name,
         "images": split.images,
@@ -151,7 +151,7 @@ def _choose_images(records: Records, model: Model, named: Split | None) -> tuple
 
 
 def score_images(images: Sequence[ImageBoxes], classes: Sequence[str]) -> dict[str, Any]:
-    pool = Pool.of(images)
+    pool = MatchTable.of(images)
     ranking, (coco, coco_per_class) = rank_detections(pool, len(classes)), coco_scores(pool, len(classes))
     scores = ranking.class_scores()
 

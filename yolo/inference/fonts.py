@@ -73,7 +73,7 @@ def legible_name(name: str, label: int) -> str:
     if all(_file_for(letter) is not None for letter in name):
         return name
     logger.warning(
-        f"no installed font can draw {name!r}, so pictures call it class {label}. "
+        f"no installed font can draw {name!r}, so images call it class {label}. "
         "Install one, such as Debian's fonts-noto-core or fonts-noto-cjk."
     )
     return f"class {label}"

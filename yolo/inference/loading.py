@@ -24,11 +24,11 @@ def open_detector(model: Model, settings: DetectorSettings) -> Iterator[Detector
     """For a command: it says what runs the model, and at the end what each layer took."""
     detector = load_detector(model, settings.engine, settings.blob, settings.profile)
     could_be_faster = isinstance(model, DarknetModel) and not (has_extra("onnx") or has_nvidia_driver())
-    advice = f". On a CPU, ONNX Runtime is faster: {install_command('onnx')}" * could_be_faster
+    advice = f". On a CPU, ONNX Runtime is faster: {install_command('onnx')}" if could_be_faster else ""
     logger.info(f"Engine: {detector.engine.name}{advice}")
     yield detector
     if settings.profile:
-        logger.info(f"Time for one picture:\n{detector.engine.describe_times()}")
+        logger.info(f"Time for one image:\n{detector.engine.describe_times()}")
 
 
 def load_detector(

@@ -32,9 +32,9 @@ class Session:
     def __init__(self, model: bytes | Path, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        # Idle threads would otherwise spin on while the caller decodes the next picture.
+        # Idle threads would otherwise spin on while the caller decodes the next image.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [(_GPU, {"use_tf32": 0})] * has_gpu() + ["CPUExecutionProvider"]
+        providers = ([(_GPU, {"use_tf32": 0})] if has_gpu() else []) + ["CPUExecutionProvider"]
         self._session = onnxruntime.InferenceSession(model, options, providers)
         (self.input,) = self._session.get_inputs()
         self._outputs = [output.name for output in self._session.get_outputs()]

@@ -100,7 +100,7 @@ class OpenCvEngine(Engine):
         return self._interpret(outputs, batch.shape)
 
     def _interpret(self, outputs: Outputs, shape: tuple[int, ...]) -> Outputs:
-        pictures, height, width, _ = shape
+        images, height, width, _ = shape
         if "boxes" in outputs and "scores" in outputs:
             return outputs
         for output in outputs.values():
@@ -109,14 +109,14 @@ class OpenCvEngine(Engine):
                 boxes = rows[:, 3:] * np.array([width, height] * 2, np.float32)
                 return {"detections": np.hstack([boxes, rows[:, [2, 1]]]), "batch_index": rows[:, 0].astype(int)}
         if all(name.startswith(("yolo_", "detection_out")) and each.ndim < 4 for name, each in outputs.items()):
-            rows = np.concatenate([each.reshape(pictures, -1, each.shape[-1]) for each in outputs.values()], axis=1)
+            rows = np.concatenate([each.reshape(images, -1, each.shape[-1]) for each in outputs.values()], axis=1)
             centres, halves = rows[..., :2], rows[..., 2:4] / 2
             return {"boxes": np.concatenate([centres - halves, centres + halves], axis=2), "scores": rows[..., 5:]}
         found = ", ".join(f"{name} {list(output.shape)}" for name, output in outputs.items())
         raise YoloError(f"{self._path}: its outputs are {found}. Give a detector that ends in [1, 1, N, 7] rows.")
 
     def describe_times(self) -> str:
-        """The median over the pictures so far. A layer that was fused into another takes none, and is left out."""
+        """The median over the images so far. A layer that was fused into another takes none, and is left out."""
         times = {key: 1000 * np.median(ticks) / cv2.getTickFrequency() for key, ticks in (self._ticks or {}).items()}
         total = sum(times.values()) or 1
         rows = [[*key, f"{ms:.3f}", f"{ms / total:.1%}"] for key, ms in times.items() if ms]

@@ -1,4 +1,4 @@
-"""Bringing a picture to the network's size, and boxes back to the picture's."""
+"""Bringing an image to the network's size, and boxes back to the image's."""
 
 from typing import NamedTuple
 
@@ -10,14 +10,14 @@ from yolo.support.extras import has_extra
 
 
 class Prepared(NamedTuple):
-    """A picture at the network's size."""
+    """An image at the network's size."""
 
     pixels: np.ndarray  # uint8 [H, W, 3]
     source_wh: tuple[int, int]
-    content_xywh: tuple[int, int, int, int]  # Where the picture lies among the pixels. A cropped one juts out.
+    content_xywh: tuple[int, int, int, int]  # Where the image lies among the pixels. A cropped one juts out.
 
     def to_source_pixels(self, boxes: np.ndarray) -> np.ndarray:
-        """From x1, y1, x2, y2 [K, 4] in fractions of the input. They are clipped to the picture."""
+        """From x1, y1, x2, y2 [K, 4] in fractions of the input. They are clipped to the image."""
         height, width, _ = self.pixels.shape
         corners, content = np.sort(boxes.reshape(-1, 2, 2), axis=1), np.array(self.content_xywh)
         shares = np.clip((corners * (width, height) - content[:2]) / content[2:], 0, 1)

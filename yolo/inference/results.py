@@ -1,4 +1,4 @@
-"""The detect command: pictures or a video in, and the results folder out."""
+"""The detect command: images or a video in, and the results folder out."""
 
 import json
 import logging
@@ -9,8 +9,8 @@ from pathlib import Path
 from yolo.config.settings import DetectSettings
 from yolo.datasets.listing import RESULTS_FILE, is_drawn_copy
 from yolo.inference import video
+from yolo.inference.image_files import ImageFiles
 from yolo.inference.loading import open_detector
-from yolo.inference.pictures import Pictures
 from yolo.runs.locate import locate_from_settings
 from yolo.support.errors import YoloError, listed
 from yolo.support.ownership import Ledger
@@ -39,8 +39,8 @@ def _is_result(path: Location) -> bool:
 def detect_files(settings: DetectSettings) -> None:
     is_video = settings.source.suffix.lower() in video.SUFFIXES and settings.source.is_file()
     ledger = claim_results(settings.output_dir)
-    source = video.Video(settings, ledger) if is_video else Pictures(settings, ledger)
-    pictures, best_score = 0, 0.0
+    source = video.Video(settings, ledger) if is_video else ImageFiles(settings, ledger)
+    image_count, best_score = 0, 0.0
     counts: Counter[str] = Counter()
     with open_detector(locate_from_settings(settings), settings) as detector:
         detector.iou_limit(settings.iou_threshold)
@@ -48,18 +48,18 @@ def detect_files(settings: DetectSettings) -> None:
             for origin, detections in progress(source.detect(detector), source.count, "detecting", source.unit):
                 line = json.dumps(origin | {"detections": detections.to_dicts()}, ensure_ascii=False)
                 # File names that are not UTF-8 reach us as lone surrogates.
-                file.write(f"{',' if pictures else '['}\n{line}".encode(errors="backslashreplace"))
+                file.write(f"{',' if image_count else '['}\n{line}".encode(errors="backslashreplace"))
                 counts.update(detections.names)
-                pictures, best_score = pictures + 1, max(best_score, detections.best_score)
-            if not pictures:
-                raise YoloError(f"{settings.source}: no picture could be read. Give sound JPEG, PNG or BMP files.")
+                image_count, best_score = image_count + 1, max(best_score, detections.best_score)
+            if not image_count:
+                raise YoloError(f"{settings.source}: no image could be read. Give intact JPEG, PNG or BMP files.")
             file.write(b"\n]\n")
 
     ledger.tidy()
     floor, tally = detector.score_floor, listed((f"{count:,} {name}" for name, count in counts.most_common()), 20)
     best = f"the best score was {best_score:.3f}" if best_score >= floor else f"no score passed the model's {floor:g}"
     tally = tally or f"nothing above --score_threshold={settings.score_threshold} ({best})"
-    seen = f"{pictures:,} {source.unit}{'s' * (pictures != 1)}"
+    seen = f"{image_count:,} {source.unit}{'s' if image_count != 1 else ''}"
     logger.info(f"Found {tally} in {seen}. The results are in {settings.output_dir}.")
     if floor > settings.score_threshold:
         logger.warning(f"this model has a score floor of {floor:g} built in, so it reports nothing below that.")

@@ -24,4 +24,4 @@ def to_pixels(image: ImageArg) -> np.ndarray:
     try:
         return decode_pixels(read_image_bytes(Path(image)))
     except UnusableError as error:
-        raise YoloError(f"{image}: {error}. Give a sound picture.") from None
+        raise YoloError(f"{image}: {error}. Give an intact image.") from None

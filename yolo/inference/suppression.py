@@ -2,14 +2,14 @@
 
 import numpy as np
 
-MAX_CANDIDATES = 30_000  # The best (box, class) pairs of a picture that go into suppression.
+MAX_CANDIDATES = 30_000  # The best (box, class) pairs of an image that go into suppression.
 BLOCK = 96  # Candidates that are settled among themselves at once.
 
 
 def suppress(
     boxes: np.ndarray, scores: np.ndarray, score_threshold: float, iou_threshold: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For one picture's boxes [A, 4] and scores [A, C]: the slots and labels that remain, best first."""
+    """For one image's boxes [A, 4] and scores [A, C]: the slots and labels that remain, best first."""
     flat = scores.ravel()
     candidates = np.flatnonzero(flat > score_threshold)
     if len(candidates) > MAX_CANDIDATES:

@@ -29,7 +29,7 @@ class _TensorFlowEngine(Engine):
 
     def __call__(self, batch: np.ndarray, in_stream: bool = False) -> Outputs:
         if len(batch) == 1 and uses_onednn() and not tf.config.get_visible_devices("GPU"):
-            return run_part(self._run, batch, 0, 2)  # There, a lone picture is far slower than two.
+            return run_part(self._run, batch, 0, 2)  # There, a lone image is far slower than two.
         return super().__call__(batch)
 
     def _open(self, threads: int) -> Runner:
@@ -76,7 +76,7 @@ class FrozenGraphEngine(_TensorFlowEngine):
 
 
 class SavedModelEngine(_TensorFlowEngine):
-    """Its pictures go in encoded, as they would through TF Serving."""
+    """Its images go in encoded, as they would through TF Serving."""
 
     def __init__(self, path: Location, size_wh: tuple[int, int]) -> None:
         super().__init__(size_wh)

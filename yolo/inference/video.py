@@ -41,15 +41,15 @@ class Video:
         import cv2
 
         self._settings, self._ledger = settings, ledger
-        self._drawn = settings.output_dir / (source.name + ".mp4" * (source.suffix.lower() != ".mp4"))
+        self._drawn = settings.output_dir / (source.name + (".mp4" if source.suffix.lower() != ".mp4" else ""))
         if settings.draw and self._drawn.exists() and self._drawn.samefile(source):
             raise YoloError(f"{self._drawn}: this video would be overwritten. Choose another --output_dir.")
-        ledger.require_free(*[self._drawn] * settings.draw)
+        ledger.require_free(*([self._drawn] if settings.draw else []))
         with native_logs_hidden():
             self._capture = cv2.VideoCapture(_for_opencv(source), cv2.CAP_FFMPEG)
             is_read, self._first = self._capture.read()
         if not is_read:
-            raise YoloError(f"{source}: no frame can be read. Give a sound video, such as H.264 in an .mp4.")
+            raise YoloError(f"{source}: no frame can be read. Give an intact video, such as H.264 in an .mp4.")
         self.count = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)))
         self._rate = rate if 0 < (rate := self._capture.get(cv2.CAP_PROP_FPS)) <= 1000 else DEFAULT_RATE
 

@@ -1,4 +1,4 @@
-"""What the metrics compare: each image's truths and detections, as x1, y1, x2, y2 edges in its own pixels."""
+"""What the metrics compare: each image's ground truth and detections, as x1, y1, x2, y2 edges in its own pixels."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 
 
 class ImageBoxes(NamedTuple):
-    true_boxes: np.ndarray  # [G, 4]
-    true_labels: np.ndarray  # [G]
+    gt_boxes: np.ndarray  # [G, 4]
+    gt_labels: np.ndarray  # [G]
     difficult: np.ndarray  # bool [G]
     boxes: np.ndarray  # [D, 4], best first.
     scores: np.ndarray  # [D]
     labels: np.ndarray  # [D]
     is_crowd: np.ndarray | None = None  # bool [G]
-    true_areas: np.ndarray | None = None  # [G], where they are not the boxes' own.
+    gt_areas: np.ndarray | None = None  # [G], where they are not the boxes' own.
 
     @property
     def crowds(self) -> np.ndarray:
@@ -21,7 +21,7 @@ class ImageBoxes(NamedTuple):
 
     @property
     def ignored(self) -> np.ndarray:
-        """bool [G]: the truths that need not be found."""
+        """bool [G]: the ground-truth boxes that need not be found."""
         return self.difficult | self.crowds
 
 
@@ -30,7 +30,7 @@ def areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def pairwise_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | bool = False) -> np.ndarray:
-    """[len(boxes), len(others)]. Against a crowd among the others, it is the share of the box that lies inside."""
+    """[len(boxes), len(others)]. Against a crowd among the others, it is the fraction of the box that lies inside."""
     return paired_iou(boxes[:, None], others[None], is_crowd)
 
 
@@ -43,6 +43,6 @@ def paired_iou(boxes: np.ndarray, others: np.ndarray, is_crowd: np.ndarray | boo
 
 
 def precision_envelope(is_hit: np.ndarray) -> np.ndarray:
-    """For ranked detections, the best precision at or after each hit. Entry k belongs to a recall of k + 1 truths."""
+    """For ranked detections, the best precision at or after each hit. Entry k belongs to a recall of k + 1 boxes."""
     ranks = np.flatnonzero(is_hit) + 1
     return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]

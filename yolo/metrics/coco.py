@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from yolo.metrics.boxes import ImageBoxes, precision_envelope
-from yolo.metrics.pool import Pool
+from yolo.metrics.match_table import MatchTable
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
 USUAL_LIMIT = 100  # Of the detections that count, for each image and class.
 
-Figures = dict[str, float]  # In pycocotools' order. One that has no truths to go by is -1.
+Figures = dict[str, float]  # In pycocotools' order. One that has no ground truth to go by is -1.
 
 
 def _outside_ranges(sizes: np.ndarray) -> np.ndarray:
@@ -20,7 +20,7 @@ def _outside_ranges(sizes: np.ndarray) -> np.ndarray:
     return (sizes[:, None] < _AREA_RANGES[:, 0]) | (sizes[:, None] > _AREA_RANGES[:, 1])
 
 
-def _match(pool: Pool, ignored: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def _match(pool: MatchTable, ignored: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Which detections are hits, and which count at all: both bool [D, ranges, thresholds].
 
     Detections of one rank never compete, so all images and classes take their turn together.
@@ -32,8 +32,8 @@ def _match(pool: Pool, ignored: np.ndarray, limit: int) -> tuple[np.ndarray, np.
     for rank in np.unique(pair_ranks[pair_ranks < limit]):
         pairs = np.flatnonzero(pair_ranks == rank)
         detections, starts, owners = np.unique(pool.near_detections[pairs], return_index=True, return_inverse=True)
-        near, overlaps = pool.near_truths[pairs], pool.near_overlaps[pairs, None, None]
-        # Any ordinary truth beats every ignored one, and the last wins a tie.
+        near, overlaps = pool.near_gt[pairs], pool.near_overlaps[pairs, None, None]
+        # Any ordinary ground-truth box beats every ignored one, and the last wins a tie.
         merits = (is_free[near] & (overlaps >= _THRESHOLDS)) * (overlaps + ~ignored[near][:, :, None])
         is_best = (merits > 0) & (merits == np.maximum.reduceat(merits, starts)[owners])
         winners = np.maximum.reduceat(is_best * np.arange(1, len(near) + 1, dtype=np.int32)[:, None, None], starts)
@@ -44,20 +44,20 @@ def _match(pool: Pool, ignored: np.ndarray, limit: int) -> tuple[np.ndarray, np.
     return is_hit, counts
 
 
-def detection_limit(pool: Pool) -> int:
+def detection_limit(pool: MatchTable) -> int:
     """COCO's own, unless an image has more boxes of a class than that. Then it is twice their number."""
-    return USUAL_LIMIT if pool.most_truths <= USUAL_LIMIT else 2 * pool.most_truths
+    return USUAL_LIMIT if pool.most_gt_boxes <= USUAL_LIMIT else 2 * pool.most_gt_boxes
 
 
-def coco_scores(images: Sequence[ImageBoxes] | Pool, classes: int) -> tuple[Figures, list[Figures]]:
+def coco_scores(images: Sequence[ImageBoxes] | MatchTable, classes: int) -> tuple[Figures, list[Figures]]:
     """The figures of all classes together, and of each."""
-    pool = Pool.of(images)
-    ranks, ignored = pool.ranks, _outside_ranges(pool.true_areas) | pool.ignored[:, None]
+    pool = MatchTable.of(images)
+    ranks, ignored = pool.ranks, _outside_ranges(pool.gt_areas) | pool.ignored[:, None]
     limits = 1, 10, detection_limit(pool)
     is_hit, counts = _match(pool, ignored, limits[-1])
     order = pool.best_first[ranks[pool.best_first] < limits[-1]]
     labels, truths = pool.labels[order], np.zeros((classes, len(_AREA_RANGES)), np.int64)
-    np.add.at(truths, pool.true_labels, ~ignored)
+    np.add.at(truths, pool.gt_labels, ~ignored)
 
     precision = np.full((len(_AREA_RANGES), classes, len(_THRESHOLDS)), np.nan)
     recall = np.full((len(limits), *precision.shape), np.nan)

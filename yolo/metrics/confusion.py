@@ -17,8 +17,8 @@ def outcomes(image: ImageBoxes) -> np.ndarray:
 
     Detections of the right class choose first, at IoU 0.5. Ignored truths, and what lies on them, are left out.
     """
-    iou = pairwise_iou(image.boxes, image.true_boxes, image.crowds)
-    is_near, is_same = iou >= 0.5, image.labels[:, None] == image.true_labels
+    iou = pairwise_iou(image.boxes, image.gt_boxes, image.crowds)
+    is_near, is_same = iou >= 0.5, image.labels[:, None] == image.gt_labels
     is_free, is_stray = ~image.ignored, np.ones(len(iou), bool)
     predicted = np.full(len(is_free), BACKGROUND)
     for allowed in (is_near & is_same, is_near):
@@ -29,4 +29,4 @@ def outcomes(image: ImageBoxes) -> np.ndarray:
                 predicted[truth], is_free[truth], is_stray[detection] = image.labels[detection], False, False
         is_stray &= ~(is_near & is_same & image.ignored).any(axis=1)
     strays = np.column_stack([np.full(is_stray.sum(), BACKGROUND), image.labels[is_stray]])
-    return np.concatenate([np.column_stack([image.true_labels, predicted])[~image.ignored], strays])
+    return np.concatenate([np.column_stack([image.gt_labels, predicted])[~image.ignored], strays])

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo.metrics.boxes import ImageBoxes, precision_envelope
-from yolo.metrics.pool import Pool
+from yolo.metrics.match_table import MatchTable
 
 
 class ClassScore(NamedTuple):
-    ap50: float | None  # All points. None for a class with no truths.
+    ap50: float | None  # All points. None for a class with no ground truth.
     ap50_voc07: float | None  # Eleven points.
     truths: int
 
@@ -63,28 +63,28 @@ class Ranking(NamedTuple):
         return OperatingPoint(*map(float, figures))
 
 
-def rank_detections(images: Sequence[ImageBoxes] | Pool, classes: int) -> Ranking:
-    """Each detection looks only at the truth that it overlaps most."""
-    pool = Pool.of(images)
+def rank_detections(images: Sequence[ImageBoxes] | MatchTable, classes: int) -> Ranking:
+    """Each detection looks only at the ground-truth box that it overlaps most."""
+    pool = MatchTable.of(images)
     # A crowd takes only what fits no single object, or the objects in front of it could not be found.
-    pairs = np.lexsort((-pool.near_overlaps, pool.crowds[pool.near_truths], pool.near_detections))
+    pairs = np.lexsort((-pool.near_overlaps, pool.crowds[pool.near_gt], pool.near_detections))
     matched, firsts = np.unique(pool.near_detections[pairs], return_index=True)
-    truths = pool.near_truths[pairs[firsts]]
+    truths = pool.near_gt[pairs[firsts]]
     is_hit, counts = np.zeros(len(pool.scores), bool), np.ones(len(pool.scores), bool)
     is_hit[matched[np.unique(truths, return_index=True)[1]]] = True
     counts[matched[pool.ignored[truths]]] = False
     order, totals = (
         pool.best_first[counts[pool.best_first]],
-        np.bincount(pool.true_labels[~pool.ignored], minlength=classes),
+        np.bincount(pool.gt_labels[~pool.ignored], minlength=classes),
     )
     return Ranking(pool.scores[order], pool.labels[order], is_hit[order], totals)
 
 
-def voc_scores(images: Sequence[ImageBoxes] | Pool, classes: int) -> list[ClassScore]:
+def voc_scores(images: Sequence[ImageBoxes] | MatchTable, classes: int) -> list[ClassScore]:
     return rank_detections(images, classes).class_scores()
 
 
 def mean_score(values: Sequence[float | None]) -> float | None:
-    """The mean over the classes that have truths."""
+    """The mean over the classes that have ground truth."""
     defined = [value for value in values if value is not None]
     return sum(defined) / len(defined) if defined else None

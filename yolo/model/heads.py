@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo.darknet.heads import AnchorHead, Detection, GaussianYolo, Region
+from yolo.darknet.heads import AnchorHead, GaussianYolo, Region, YoloV1Head
 from yolo.darknet.layer import Head
 from yolo.darknet.network import Network
 from yolo.model.ops import Ops, Tensor
@@ -28,7 +28,7 @@ def decode(head: Head, output: Tensor, size_wh: tuple[int, int], ops: Ops) -> tu
     match head:
         case AnchorHead():
             return _decode_anchors(head, output, size_wh, ops)
-        case Detection():
+        case YoloV1Head():
             return _decode_v1(head, output, ops)
     raise NotImplementedError(type(head).__name__)
 
@@ -93,7 +93,7 @@ def _decode_anchors(head: AnchorHead, output: Tensor, size_wh: tuple[int, int], 
     return anchor_boxes(head, box_entries, size_wh, ops), classes * objectness
 
 
-def split_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor, Tensor]:
+def split_v1(head: YoloV1Head, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor, Tensor]:
     """Class scores [N, cells, classes], confidences [N, slots, 1] and box entries [N, slots, 4]."""
     cells = head.side**2
     sizes = [cells * head.classes, head.slots, 4 * head.slots]
@@ -106,13 +106,13 @@ def split_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor,
     )
 
 
-def v1_boxes(head: Detection, box_entries: Tensor, ops: Ops) -> Tensor:
+def v1_boxes(head: YoloV1Head, box_entries: Tensor, ops: Ops) -> Tensor:
     """[N, slots, 4]"""
     xy, wh = ops.split(box_entries, [2, 2])
     return corners(_centres(xy, head.side, head.side, ops), (wh * wh if head.has_root_sizes else wh) * 0.5, ops)
 
 
-def _decode_v1(head: Detection, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
+def _decode_v1(head: YoloV1Head, output: Tensor, ops: Ops) -> tuple[Tensor, Tensor]:
     classes, confidences, box_entries = split_v1(head, output, ops)
     classes = ops.reshape(ops.concat([classes] * head.boxes_per_cell, 2), [head.slots, head.classes])
     return v1_boxes(head, box_entries, ops), classes * confidences

@@ -1,4 +1,4 @@
-"""Wide 3x3 convolutions by the method of `winograd_tiles`, for ONNX Runtime on one core and one picture at a time."""
+"""Wide 3x3 convolutions by the method of `winograd_tiles`, for ONNX Runtime on one core and one image at a time."""
 
 import math
 from dataclasses import replace

@@ -18,10 +18,10 @@ from yolo.pipeline import seeds
 class Training(TensorFlowOps):
     """One pass, and the batch statistics that it leaves behind. Layers that come folded run as in inference."""
 
-    seed: tf.Tensor  # As `seeds.for_each_picture` takes it.
+    seed: tf.Tensor  # As `seeds.for_each_image` takes it.
     xla: bool = False
     dtype: tf.DType = tf.float32  # Of the hidden layers' outputs. Weights, statistics and logits are float32.
-    synced_pictures: int = 0  # If given, batch norm is over all replicas, which have this many pictures together.
+    synced_images: int = 0  # If given, batch norm is over all replicas, which have this many images together.
     on_gpu: bool = False
     max_connected_gradient: tf.Tensor | None = None  # Darknet clips what arrives at a connected layer's output.
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
@@ -62,8 +62,8 @@ class Training(TensorFlowOps):
         bias, scale = parameters[f"{owner}/bias"], parameters.get(f"{owner}/scale")
         if scale is None:
             return super().normalise(x, owner, parameters, activation)
-        if self.synced_pictures:
-            x, mean, variance = _normalise_over_replicas(x, scale, bias, self.synced_pictures)
+        if self.synced_images:
+            x, mean, variance = _normalise_over_replicas(x, scale, bias, self.synced_images)
             x = activation(self, x)
         elif self._runs_op_by_op_on_cpu and fused_norm.is_faster(x):
             x, mean, variance = fused_norm.normalise(x, self.weight(scale, x), self.weight(bias, x), activation)
@@ -76,7 +76,7 @@ class Training(TensorFlowOps):
         return x
 
     def dropout(self, layer: Dropout, x: Tensor) -> Tensor:
-        draws = seeds.for_each_picture(self.seed, layer.index, tf.shape(x)[0], layer.shape)
+        draws = seeds.for_each_image(self.seed, layer.index, tf.shape(x)[0], layer.shape)
         return x * tf.cast(draws >= layer.probability, x.dtype) / (1 - layer.probability)
 
     def upsample(self, layer: Upsample, x: Tensor) -> Tensor:
@@ -86,16 +86,16 @@ class Training(TensorFlowOps):
         return self.reshape(tf.tile(x[:, :, None, :, None], [1, 1, layer.stride, 1, layer.stride, 1]), layer.shape)
 
 
-def _normalise_over_replicas(x: tf.Tensor, scale: Any, bias: Any, pictures: int) -> tuple[tf.Tensor, ...]:
-    """What FusedBatchNormV3 would return for all replicas' pictures together."""
+def _normalise_over_replicas(x: tf.Tensor, scale: Any, bias: Any, images: int) -> tuple[tf.Tensor, ...]:
+    """What FusedBatchNormV3 would return for all replicas' images together."""
     wide = tf.cast(x, tf.float32)
     # In float64, one exchange is enough: the variance survives being added to the square of the mean.
     mean, variance = (tf.cast(moment, tf.float64) for moment in tf.nn.moments(wide, [0, 1, 2]))
-    weighted = tf.stack([mean, variance + mean * mean]) * (x.shape[0] / pictures)
+    weighted = tf.stack([mean, variance + mean * mean]) * (x.shape[0] / images)
     mean, square = tf.unstack(tf.distribute.get_replica_context().all_reduce("SUM", weighted))
     mean, variance = tf.cast(mean, tf.float32), tf.cast(square - mean * mean, tf.float32)
     normalised = (wide - mean) * (scale * tf.math.rsqrt(variance + BATCH_NORM_EPSILON)) + bias
-    count = pictures * x.shape[1] * x.shape[2]
+    count = images * x.shape[1] * x.shape[2]
     return tf.cast(normalised, x.dtype), mean, variance * (count / max(count - 1, 1))
 
 

@@ -30,14 +30,14 @@ def suits(layer: Convolution, least_width: int) -> bool:
     return window == (3, 1, 1, 1, 1) and inputs * outputs >= least_width * (inputs + outputs)
 
 
-def number_windows(pictures: int, rows: int, columns: int) -> np.ndarray:
+def number_windows(images: int, rows: int, columns: int) -> np.ndarray:
     """int32 [WINDOW, WINDOW, tiles]: pixels by their numbers, where the one after the last is the padding.
 
     The tiles hold each real pixel once. The maps lie side by side on one sheet, with padding between, so that a tile
     can span the ends of two.
     """
-    zero = pictures * rows * columns
-    down = max(count for count in range(1, math.isqrt(pictures) + 1) if pictures % count == 0)
+    zero = images * rows * columns
+    down = max(count for count in range(1, math.isqrt(images) + 1) if images % count == 0)
     maps = np.arange(zero, dtype=np.int32).reshape(down, -1, rows, columns)
     gaps = [(0, 1 if side % TILE else TILE) for side in (rows, columns)]
     maps = np.pad(maps, [(0, 0), (0, 0), *gaps], constant_values=zero)
@@ -47,5 +47,5 @@ def number_windows(pictures: int, rows: int, columns: int) -> np.ndarray:
 
 
 def places_in_tiles(windows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """int32 [pictures, rows, columns]: where each pixel lies among the tiles, [TILE, TILE, tiles], flattened."""
+    """int32 [images, rows, columns]: where each pixel lies among the tiles, [TILE, TILE, tiles], flattened."""
     return np.argsort(windows[1:-1, 1:-1], axis=None)[: math.prod(shape)].reshape(shape).astype(np.int32)

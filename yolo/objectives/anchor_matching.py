@@ -39,13 +39,13 @@ def modern_loss(
     crowds: Truths,
     gains: Sequence[float],
 ) -> tf.Tensor:
-    """The loss summed over these pictures.
+    """The loss summed over these images.
 
     Args:
         network: The network.
         logits: From a training pass of `forward`.
-        targets: For the same pictures.
-        crowds: Where nothing is taught as background.
+        targets: For the same images.
+        crowds: Where nothing is trained as background.
         gains: The weights of the boxes, the objectness and the classes.
     """
     picked, boxes, all_slots, extras = [], [], [], []
@@ -59,7 +59,7 @@ def modern_loss(
         box_entries = tf.sigmoid(box_entries) if head.new_coords else box_entries
         boxes.append(_picked_boxes(head, box_entries, head_targets.slots, network.size_wh))
         picked.append(rest)
-        # An object in front of a crowd is taught like any other.
+        # An object in front of a crowd is trained like any other.
         in_crowd = head_targets.used * (1 - tf.gather(counts, head_targets.slots, batch_dims=1))
         all_slots.append(tf.reduce_sum(in_crowd * tf.nn.softplus(rest[:, :, 0])))
         if isinstance(head, GaussianYolo):

@@ -10,9 +10,9 @@ MAX_ANCHOR_RATIO = 2.0  # At the usual 4, anchors that fit badly draw loose dupl
 
 
 def encode_targets(
-    network: Network, batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
+    network: Network, batch_size: int, images: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
 ) -> tuple[HeadTargets, ...]:
-    """Targets for each head from a batch's K boxes, where `pictures` [K] says which picture each is in.
+    """Targets for each head from a batch's K boxes, where `images` [K] says which image each is in.
 
     A box goes to every anchor within a ratio of its size, and to its best anchor in any case.
     """
@@ -23,7 +23,7 @@ def encode_targets(
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
 
     picks = [
-        _assign(head, head_fits, centres, pictures)
+        _assign(head, head_fits, centres, images)
         for head, head_fits in zip(
             network.anchor_heads, tf.split(fits, [len(h.mask) for h in network.anchor_heads], 1), strict=True
         )
@@ -31,8 +31,8 @@ def encode_targets(
     return pad_lists(picks, batch_size, boxes, labels)
 
 
-def _assign(head: AnchorHead, fits: tf.Tensor, centres: tf.Tensor, pictures: tf.Tensor) -> tf.Tensor:
-    """Rows of picture, slot and box number, int32 [P, 3], ordered by picture. No slot occurs twice."""
+def _assign(head: AnchorHead, fits: tf.Tensor, centres: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
+    """Rows of image, slot and box number, int32 [P, 3], ordered by image. No slot occurs twice."""
     grid_wh = tf.constant([head.shape.width, head.shape.height], tf.float32)
     points = centres * grid_wh
     own = tf.minimum(tf.floor(points), grid_wh - 1)
@@ -48,10 +48,10 @@ def _assign(head: AnchorHead, fits: tf.Tensor, centres: tf.Tensor, pictures: tf.
     slots = (rows * head.shape.width + columns) * len(head.mask) + anchors
     distances = tf.gather(tf.reshape(tf.reduce_sum(offsets, axis=2), [-1]), candidates)  # Below 2.
 
-    # Of the boxes that want one slot, the nearest wins: a slot taught two boxes would draw neither.
-    pictures = tf.gather(pictures, truths)
-    keys = tf.cast(pictures, tf.float64) * head.slots + tf.cast(slots, tf.float64)
+    # Of the boxes that want one slot, the nearest wins: a prediction trained on two boxes would draw neither.
+    images = tf.gather(images, truths)
+    keys = tf.cast(images, tf.float64) * head.slots + tf.cast(slots, tf.float64)
     order = tf.math.top_k(-(keys + tf.cast(distances / 4, tf.float64)), tf.size(keys)).indices
     keys = tf.gather(keys, order)
     winners = tf.gather(order, tf.where(keys != tf.pad(keys, [[1, 0]], constant_values=-1)[:-1])[:, 0])
-    return tf.gather(tf.stack([pictures, slots, truths], axis=1), winners)
+    return tf.gather(tf.stack([images, slots, truths], axis=1), winners)

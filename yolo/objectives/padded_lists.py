@@ -10,7 +10,7 @@ SHORTEST_LIST = 16
 
 
 class HeadTargets(NamedTuple):
-    """For each picture, the slots of one head that should find a box. T is the same for the whole batch."""
+    """For each image, the slots of one head that should find a box. T is the same for the whole batch."""
 
     slots: tf.Tensor  # int32 [B, T]
     boxes: tf.Tensor  # float32 [B, T, 4]: x1, y1, x2, y2 as fractions of the input.
@@ -19,16 +19,16 @@ class HeadTargets(NamedTuple):
 
 
 class Truths(NamedTuple):
-    """Each picture's boxes, with the fields of HeadTargets. A crowd has a negative label, and is not used."""
+    """Each image's boxes, with the fields of HeadTargets. A crowd has a negative label, and is not used."""
 
     boxes: tf.Tensor
     labels: tf.Tensor
     used: tf.Tensor
 
 
-def encode_truths(batch_size: int, pictures: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor) -> Truths:
-    order = tf.argsort(pictures, stable=True)
-    picks = tf.stack([tf.gather(pictures, order), tf.zeros_like(order), order], axis=1)
+def encode_truths(batch_size: int, images: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor) -> Truths:
+    order = tf.argsort(images, stable=True)
+    picks = tf.stack([tf.gather(images, order), tf.zeros_like(order), order], axis=1)
     _, boxes, labels, used = pad_lists([picks], batch_size, boxes, labels)[0]
     return Truths(boxes, labels, tf.where(labels < 0, 0.0, used))
 
@@ -48,7 +48,7 @@ def outside_crowds(truths: Truths, rows: int, columns: int) -> tf.Tensor:
 def pad_lists(
     picks: Sequence[tf.Tensor], batch_size: int, boxes: tf.Tensor, labels: tf.Tensor
 ) -> tuple[HeadTargets, ...]:
-    """Takes each head's rows of picture, slot and box number, int32 [P, 3], ordered by picture."""
+    """Takes each head's rows of image, slot and box number, int32 [P, 3], ordered by image."""
     lists = [tf.RaggedTensor.from_value_rowids(pick, pick[:, 0], batch_size, validate=False) for pick in picks]
     # One length for all heads, a power of two: XLA then compiles a handful of shapes, and no box meets a cap.
     longest = tf.cast(tf.reduce_max([rows.row_lengths() for rows in lists]), tf.float32)

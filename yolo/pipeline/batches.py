@@ -22,7 +22,7 @@ MAX_PARALLEL_BATCHES = 32
 class Boxes(NamedTuple):
     """The K boxes of a batch."""
 
-    pictures: tf.Tensor  # int32 [K]: which picture each is in.
+    pictures: tf.Tensor  # int32 [K]: which image each is in.
     boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the input.
     labels: tf.Tensor  # int32 [K], from 0, or CROWD.
 
@@ -90,22 +90,22 @@ def _augment(
         matrices = colour.draw_colour(draw(seeds.COLOUR, colour.DRAWS), augment, is_closing, plan.colour_by_ratio)
         matrices = extras.before_pixels("colours", matrices)
 
-    def place(picture: tuple[tf.Tensor, ...]) -> tf.Tensor:
-        key, reduction, window_xywh, target_xywh, mirrored = picture
+    def place(inputs: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        key, reduction, window_xywh, target_xywh, mirrored = inputs
         with tf.name_scope("decode"):
             window = source.window(key, reduction, window_xywh)
         return placement.place_pixels(window, target_xywh, mirrored, input_wh)
 
-    # One picture at a time, so that each is still in the processor's cache for its next op.
-    pictures = labelled.keys, reductions, *placed
-    rows = tf.map_fn(place, pictures, fn_output_signature=tf.uint8, parallel_iterations=1, name="resize")
+    # One image at a time, so that each is still in the processor's cache for its next op.
+    inputs = labelled.keys, reductions, *placed
+    rows = tf.map_fn(place, inputs, fn_output_signature=tf.uint8, parallel_iterations=1, name="resize")
     with tf.name_scope("mosaic"):
         rows = mosaic.mix_pixels(tf.ensure_shape(rows, [len(own), None, None]), cuts_xy)
     with tf.name_scope("colour"):
         images = colour.apply_colour(tf.reshape(rows, [len(own), input_wh[1], input_wh[0], 3]), matrices)
     with tf.name_scope("targets"):
-        boxes = placement.place_boxes(labelled.boxes, labelled.pictures, sizes_wh, placed)
-        kept, owners, boxes = mosaic.mix_boxes(boxes, labelled.pictures, cuts_xy, input_wh)
+        boxes = placement.place_boxes(labelled.boxes, labelled.image_indices, sizes_wh, placed)
+        kept, owners, boxes = mosaic.mix_boxes(boxes, labelled.image_indices, cuts_xy, input_wh)
         found = Boxes(owners, boxes / (input_wh * 2), tf.gather(labelled.labels, kept))
     with tf.name_scope("extra"):
         return extras.on_pixels(images, found)

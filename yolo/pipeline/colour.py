@@ -1,4 +1,4 @@
-"""Hue, saturation and brightness as one 3x3 matrix for each picture."""
+"""Hue, saturation and brightness as one 3x3 matrix for each image."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Decoding no more of a picture than the network will see."""
+"""Decoding no more of an image than the network will see."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ _RATIOS = (1, 2, 4, 8)  # What libjpeg can divide the size by while it decodes.
 
 
 def reduced_size(sizes_wh: tf.Tensor, input_wh: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The strongest reduction that leaves each picture as large as the input. It ignores the zoom, so it can be cached.
+    """The strongest reduction that leaves each image as large as the input. It ignores the zoom, so it can be cached.
 
     Returns:
         int32 [B], positions in the list of ratios; and the reduced sizes, float32 [B, 2], not rounded.
@@ -50,7 +50,7 @@ def decode_window(encoded: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tens
     window_yxhw = tf.gather(window_xywh, [1, 0, 3, 2])
 
     def jpeg(ratio: int) -> tf.Tensor:
-        # Smooth chroma would make a window's edge differ from the same pixels of the whole picture.
+        # Smooth chroma would make a window's edge differ from the same pixels of the whole image.
         return tf.io.decode_and_crop_jpeg(encoded, window_yxhw, 3, ratio, fancy_upscaling=False)
 
     def png() -> tf.Tensor:

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Extras:
-    """For one step. Each picture gets the same draws however the batch is divided among hosts."""
+    """For one step. Each image gets the same draws however the batch is divided among hosts."""
 
     augmentations: Sequence[Callable[..., Any]]
     rows: Rows
@@ -37,14 +37,14 @@ class Extras:
         for number, each in enumerate(self.augmentations):
             stage = first_parameter(each)
             if stage == "image":
-                images = self._on_each_picture(number, images)
+                images = self._on_each_image(number, images)
             elif stage not in ("view", "colours"):
                 result = call(each, images, boxes=boxes, **self._inputs(number))
                 result, boxes = result if isinstance(result, tuple) else (result, boxes)
                 images = _like(images, result, each)
         return images, boxes
 
-    def _on_each_picture(self, number: int, images: tf.Tensor) -> tf.Tensor:
+    def _on_each_image(self, number: int, images: tf.Tensor) -> tf.Tensor:
         def change(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             each, (image, row) = self.augmentations[number], pair
             return _like(image, call(each, image, seed=self._seed(number, 0, row), is_closing=self.is_closing), each)

@@ -1,7 +1,7 @@
-"""Mosaics that cost no extra decoding: the pictures of a group trade quadrants, each staying where it lay.
+"""Mosaics that cost no extra decoding: the images of a group trade quadrants, each staying where it lay.
 
-Output i keeps its own top left, and takes the top right, bottom left and bottom right from the next three pictures
-of its group. A cut at the far corner leaves the picture whole.
+Output i keeps its own top left, and takes the top right, bottom left and bottom right from the next three images
+of its group. A cut at the far corner leaves the image whole.
 """
 
 import numpy as np
@@ -18,8 +18,8 @@ def group_size(batch_size: int) -> int:
 
 def draw_cuts(draws: tf.Tensor, input_wh: tuple[int, int], share: tf.Tensor) -> tf.Tensor:
     """Each output's cut point, int32 [B, 2], from draws [B, DRAWS] in -1..1. About `share` of them are mosaics."""
-    # A picture must not meet itself, or an object would be labelled as two.
-    axes = [group_size(draws.shape[0]) >= pictures for pictures in (2, 4)]
+    # An image must not meet itself, or an object would be labelled as two.
+    axes = [group_size(draws.shape[0]) >= images for images in (2, 4)]
     is_cut = (draws[:, :1] < 2 * share - 1) & axes
     return tf.cast(tf.where(is_cut, 0.5 + 0.3 * draws[:, 1:], 1.0) * input_wh, tf.int32)
 
@@ -39,16 +39,16 @@ def mix_pixels(rows: tf.Tensor, cuts_xy: tf.Tensor) -> tf.Tensor:
 
 
 def mix_boxes(
-    boxes: tf.Tensor, pictures: tf.Tensor, cuts_xy: tf.Tensor, input_wh: tuple[int, int]
+    boxes: tf.Tensor, images: tf.Tensor, cuts_xy: tf.Tensor, input_wh: tuple[int, int]
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Clips boxes [K, 4], in input pixels, to the quadrants that show them, and drops the slivers.
 
     Returns:
-        For each box that remains: its number among the K, its output picture, and the clipped box.
+        For each box that remains: its number among the K, its output image, and the clipped box.
     """
     batch_size = cuts_xy.shape[0]
     size, numbers = group_size(batch_size), np.arange(batch_size, dtype=np.int32)[:, None]
-    outputs = tf.gather(numbers - numbers % size + (numbers - np.arange(4, dtype=np.int32)) % size, pictures)  # [K, 4]
+    outputs = tf.gather(numbers - numbers % size + (numbers - np.arange(4, dtype=np.int32)) % size, images)  # [K, 4]
     cuts = tf.gather(tf.cast(cuts_xy, tf.float32), outputs)  # [K, 4, 2]
     is_far = [[False, False], [True, False], [False, True], [True, True]]
     low = tf.maximum(boxes[:, None, :2], tf.where(is_far, cuts, 0.0))

@@ -14,9 +14,9 @@ MIN_WINDOW_SHARE = 0.05
 
 
 class Placement(NamedTuple):
-    """For each of B pictures, a window of it and the rectangle of the input that the window fills."""
+    """For each of B images, a window of it and the rectangle of the input that the window fills."""
 
-    window_xywh: tf.Tensor  # int32 [B, 4], in pixels of the reduced picture.
+    window_xywh: tf.Tensor  # int32 [B, 4], in pixels of the reduced image.
     target_xywh: tf.Tensor  # int32 [B, 4], in input pixels.
     mirrored: tf.Tensor  # bool [B]
 
@@ -31,11 +31,11 @@ def draw_placement(
     is_closing: tf.Tensor,
     view: View,
 ) -> Placement:
-    """Takes draws [B, DRAWS] and [B, JITTER_DRAWS] from -1..1, and the pictures' reduced sizes, float32 [B, 2]."""
+    """Takes draws [B, DRAWS] and [B, JITTER_DRAWS] from -1..1, and the images' reduced sizes, float32 [B, 2]."""
     zoom, stretch, position, shift, flip = tf.split(draws, [1, 1, 2, 2, 1], axis=1)
     strength = tf.where(is_closing, 0.5, 1.0)
     canvas = tf.constant(input_wh, tf.float32)
-    shown = 1.0  # The share of each side of the picture that is fitted to the input.
+    shown = 1.0  # The fraction of each side of the image that is fitted to the input.
     if augment.jitter is not None:
         before, after = _draw_margins(jitter_draws * strength, augment.jitter, augment.resize or 1)
         shown = tf.maximum(1 - before - after, MIN_WINDOW_SHARE)
@@ -44,7 +44,7 @@ def draw_placement(
     )
     placed = fitted * (1 + zoom * augment.scale * strength) * (1 + stretch * augment.stretch * strength * [0.5, -0.5])
     placed *= view.zoom_xy
-    if augment.jitter is None:  # A small picture lands anywhere in the input, and a large one shows any part of itself.
+    if augment.jitter is None:  # A small image lands anywhere in the input, and a large one shows any part of itself.
         origin = (canvas - placed) * (1 + position) / 2
     else:
         origin = (canvas - placed * (1 + before - after)) / 2
@@ -66,7 +66,7 @@ def draw_placement(
 
 
 def _draw_margins(draws: tf.Tensor, jitter: float, resize: float) -> list[tf.Tensor]:
-    """How far the left and top edges, then the right and bottom ones, move inwards: two [B, 2], as shares of a side."""
+    """How far the left and top edges, then the right and bottom ones, move in: two [B, 2], in fractions of a side."""
     outmost, inmost = (1 - resize) / 2, (1 - 1 / resize) / 2
     zooms = outmost + (inmost - outmost) * (1 + draws[:, 4:]) / 2
     return tf.split(draws[:, :4] * jitter + tf.repeat(zooms, 2, axis=1), 2, axis=1)
@@ -75,7 +75,7 @@ def _draw_margins(draws: tf.Tensor, jitter: float, resize: float) -> list[tf.Ten
 def place_pixels(
     window: tf.Tensor, target_xywh: tf.Tensor, mirrored: tf.Tensor, input_wh: tuple[int, int]
 ) -> tf.Tensor:
-    """One picture's window, uint8 [h, w, 3], on a grey input. Returns rows, uint8 [H, 3 * W], which copy fastest."""
+    """One image's window, uint8 [h, w, 3], on a grey input. Returns rows, uint8 [H, 3 * W], which copy fastest."""
     x, y, width, height = tf.unstack(target_xywh)
     # The resize is vectorised for float32 only: casting first halves its time.
     resized = tf.raw_ops.ResizeBilinear(
@@ -88,13 +88,13 @@ def place_pixels(
     return tf.ensure_shape(rows, [input_wh[1], 3 * input_wh[0]])
 
 
-def place_boxes(boxes: tf.Tensor, pictures: tf.Tensor, sizes_wh: tf.Tensor, placement: Placement) -> tf.Tensor:
-    """Takes boxes [K, 4] from fractions of their pictures to input pixels, without clipping them."""
+def place_boxes(boxes: tf.Tensor, images: tf.Tensor, sizes_wh: tf.Tensor, placement: Placement) -> tf.Tensor:
+    """Takes boxes [K, 4] from fractions of their images to input pixels, without clipping them."""
     window_xy, window_wh = tf.split(tf.cast(placement.window_xywh, tf.float32), 2, axis=1)
     target_xy, target_wh = tf.split(tf.cast(placement.target_xywh, tf.float32), 2, axis=1)
     backwards = tf.cast(placement.mirrored, tf.float32)[:, None] * [1.0, 0.0]
     zoom = target_wh / window_wh * (1 - 2 * backwards)
     origin = target_xy + backwards * target_wh - window_xy * zoom
-    corners = tf.reshape(boxes, [-1, 2, 2]) * tf.gather(sizes_wh * zoom, pictures)[:, None]
-    corners += tf.gather(origin, pictures)[:, None]
+    corners = tf.reshape(boxes, [-1, 2, 2]) * tf.gather(sizes_wh * zoom, images)[:, None]
+    corners += tf.gather(origin, images)[:, None]
     return tf.concat([tf.reduce_min(corners, axis=1), tf.reduce_max(corners, axis=1)], axis=1)

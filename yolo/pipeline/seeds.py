@@ -18,19 +18,19 @@ def uniform(seed: int, purpose: int, counter: tf.Tensor, shape: list[int]) -> tf
     return tf.random.stateless_uniform(shape, derive(seed, purpose, counter), -1.0, 1.0, alg="philox")
 
 
-def for_each_picture(seed: tf.Tensor, stream: int, pictures: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
-    """Draws [pictures, *shape] from 0..1 that are the same however a batch is divided.
+def for_each_image(seed: tf.Tensor, stream: int, images: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
+    """Draws [images, *shape] from 0..1 that are the same however a batch is divided.
 
     Args:
-        seed: From `derive`, with the first picture's number in the run as its counter.
+        seed: From `derive`, with the first image's number in the run as its counter.
         stream: Tells apart the users of one seed. It is below 4096.
-        pictures: How many.
-        shape: Of one picture's draws.
+        images: How many.
+        shape: Of one image's draws.
     """
     size = math.prod(shape)
     ticks = -(-size // 4)  # Philox gives four numbers for each tick of its counter.
     draws = tf.raw_ops.StatelessRandomUniformV2(
-        shape=[pictures, 4 * ticks],
+        shape=[images, 4 * ticks],
         key=tf.cast(seed[:1] * 4096 + stream, tf.uint64),
         counter=tf.cast(tf.stack([seed[1] * ticks, 0]), tf.uint64),
         alg=tf.random.Algorithm.PHILOX.value,

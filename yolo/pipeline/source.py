@@ -26,12 +26,12 @@ _as_written = tf.autograph.experimental.do_not_convert  # AutoGraph would take a
 
 
 class Labelled(NamedTuple):
-    """B pictures, still to be fetched, and their K boxes."""
+    """B images, still to be fetched, and their K boxes."""
 
-    keys: tf.Tensor  # [B]: the encoded pictures, or their numbers in the cache.
+    keys: tf.Tensor  # [B]: the encoded images, or their numbers in the cache.
     sizes_wh: tf.Tensor  # int32 [B, 2]
-    pictures: tf.Tensor  # int32 [K]: which picture each box is in.
-    boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the picture.
+    image_indices: tf.Tensor  # int32 [K]: which image each box is in.
+    boxes: tf.Tensor  # float32 [K, 4]: x1, y1, x2, y2 as fractions of the image.
     labels: tf.Tensor  # int32 [K], from 0, or CROWD.
 
 
@@ -49,17 +49,17 @@ def _parse(records: tf.Tensor) -> Labelled:
     return Labelled(
         keys=parsed["image/encoded"],
         sizes_wh=tf.cast(tf.stack([parsed["image/width"], parsed["image/height"]], axis=1), tf.int32),
-        pictures=tf.cast(labels.indices[:, 0], tf.int32),
+        image_indices=tf.cast(labels.indices[:, 0], tf.int32),
         boxes=tf.stack([parsed[key].values for key in BOX_KEYS], axis=1),
         labels=tf.where(crowds > 0, CROWD, tf.cast(labels.values, tf.int32) - FIRST_LABEL),
     )
 
 
 class _Table(NamedTuple):
-    """The labels of all of a split's pictures."""
+    """The labels of all of a split's images."""
 
     sizes_wh: tf.Tensor
-    starts: tf.Tensor  # Of each picture's boxes.
+    starts: tf.Tensor  # Of each image's boxes.
     counts: tf.Tensor
     boxes: tf.Tensor
     labels: tf.Tensor
@@ -82,10 +82,10 @@ class _Table(NamedTuple):
 
 
 class DiskSource:
-    """Streams records, and decodes only the part of each picture that is used."""
+    """Streams records, and decodes only the part of each image that is used."""
 
     def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
-        self.input_wh = input_wh  # The largest input, which no picture is reduced below.
+        self.input_wh = input_wh  # The largest input, which no image is reduced below.
         self._images = split.images
         self._paths = tf.constant([bytes(split.folder / shard.file) for shard in split.shards])
         blocks = [(number, *block) for number, shard in enumerate(split.shards) for block in shard.blocks]
@@ -94,7 +94,7 @@ class DiskSource:
         self._table = _Table.of_records(split.records) if isinstance(split, ForeignSplit) else None
 
     def stream(self, seed: int, first_step: int, rows: Rows) -> tf.data.Dataset:
-        """An endless stream of these rows of each batch: their pictures' numbers and records, as `load` takes them."""
+        """An endless stream of these rows of each batch: their images' numbers and records, as `load` takes them."""
         blocks, first_sample = len(self._counts), first_step * rows.batch_size
         windows = -(-blocks // WINDOW_BLOCKS)
         lanes = rows.lanes(min(blocks, WINDOW_BLOCKS) // LANE_BLOCKS)
@@ -127,11 +127,11 @@ class DiskSource:
     def load(self, numbers: tf.Tensor, records: tf.Tensor) -> Labelled:
         if self._table is None:
             return _parse(records)
-        pictures = tf.io.parse_example(records, dict.fromkeys(IMAGE_KEYS, tf.io.FixedLenFeature([], tf.string, "")))
-        return self._table.look_up(tf.strings.join(list(pictures.values())), numbers)
+        images = tf.io.parse_example(records, dict.fromkeys(IMAGE_KEYS, tf.io.FixedLenFeature([], tf.string, "")))
+        return self._table.look_up(tf.strings.join(list(images.values())), numbers)
 
     def window(self, key: tf.Tensor, reduction: tf.Tensor, window_xywh: tf.Tensor) -> tf.Tensor:
-        """uint8 [h, w, 3]: part of a picture, where the window is in pixels of its reduced size."""
+        """uint8 [h, w, 3]: part of an image, where the window is in pixels of its reduced size."""
         return decode_window(key, reduction, window_xywh)
 
     def _keys(self, numbers: tf.Tensor) -> tf.Tensor:
@@ -155,7 +155,7 @@ class DiskSource:
 
 
 class MemorySource(DiskSource):
-    """Decodes every picture once, at its reduced size, and keeps it."""
+    """Decodes every image once, at its reduced size, and keeps it."""
 
     def __init__(self, split: Split, input_wh: tuple[int, int]) -> None:
         super().__init__(split, input_wh)

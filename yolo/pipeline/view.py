@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class View(NamedTuple):
-    """How B pictures are to be placed, beyond what the usual augmentation draws."""
+    """How B images are to be placed, beyond what the usual augmentation draws."""
 
     zoom_xy: Any  # float32 [B, 2], where 1 changes nothing.
-    shift_xy: Any  # float32 [B, 2], as shares of the input.
+    shift_xy: Any  # float32 [B, 2], as fractions of the input.

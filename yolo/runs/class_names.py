@@ -52,8 +52,8 @@ def read_stored_names(path: Location, classes: int) -> list[str]:
 
 
 def stored_names(cfg: Location, weights: Location) -> Location | None:
-    runs = [RunFolder(cfg.parent)] * (cfg.name == "model.cfg")
-    runs += [RunFolder(weights.absolute().parent.parent)] * (step_of(weights) is not None)
+    runs = [RunFolder(cfg.parent)] if cfg.name == "model.cfg" else []
+    runs += [RunFolder(weights.absolute().parent.parent)] if step_of(weights) is not None else []
     stored = [run.labels for run in runs if run.info_file.is_file()]
     return next(
         (path for path in [*stored, cfg.with_suffix(".names"), weights.with_suffix(".names")] if path.is_file()), None

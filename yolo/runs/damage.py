@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from yolo.darknet.network import Network, read_network
-from yolo.darknet.transfer import Source, read_source
+from yolo.darknet.transfer import TrainedWeights, read_source
 from yolo.darknet.weights import Arrays
 from yolo.runs.export_info import INFO_FILE
 from yolo.runs.folder import RunFolder, step_of
@@ -16,11 +16,11 @@ from yolo.support.storage import Location
 logger = logging.getLogger(__name__)
 
 
-def read_intact_source(weights: Path, network: Network) -> Source:
+def read_intact_source(weights: Path, network: Network) -> TrainedWeights:
     """As `read_source`. For a run's damaged file, the arrays come from its checkpoint."""
     if checkpoint := checkpoint_in_place_of(weights):
         own = read_network(RunFolder(checkpoint.parent.parent).cfg)
-        return Source(own, checkpoint_arrays(checkpoint, own), weights)
+        return TrainedWeights(own, checkpoint_arrays(checkpoint, own), weights)
     return read_source(weights, network)
 
 

@@ -29,7 +29,7 @@ class Suppression(BaseModel):
     score_threshold: float
     iou_threshold: float
     max_per_class: int | None = None
-    max_detections: int | None = None  # For one picture.
+    max_detections: int | None = None  # For one image.
 
     @classmethod
     def of(cls, settings: SuppressionSettings) -> Self:
@@ -44,7 +44,7 @@ class ModelInfo(BaseModel):
     width: PositiveInt
     height: PositiveInt
     resize: Literal["stretch", "letterbox", "crop"]
-    grey: int = LETTERBOX_GREY  # Around a letterboxed picture.
+    grey: int = LETTERBOX_GREY  # Around a letterboxed image.
     suppression: Suppression | None = None
 
     @classmethod

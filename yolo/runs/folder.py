@@ -1,4 +1,4 @@
-"""The files of a run folder, and which of its saves is the best."""
+"""The files of a run folder, and which of its checkpoints is the best."""
 
 import json
 import re
@@ -174,7 +174,7 @@ class RunFolder:
         return best_step(self.metrics() if self.info().picks_best else [], steps)
 
     def files_of(self, step: int) -> list[Location]:
-        """A save's files, in an order of removal that never leaves an index without its data."""
+        """A checkpoint's files, in an order of removal that never leaves an index without its data."""
         files = [*self.backup.glob(f"*.ckpt-{step}.*"), *self.binaries.glob(self.weights(step).name)]
         files = [file for file in files if step_of(file) == step]
         return sorted(files, key=lambda file: (file.suffix != ".weights", file.suffix != ".index"))
@@ -198,7 +198,7 @@ class RunFolder:
     def sweep(self, last_step: int) -> list[int]:
         """Clears the way for a run that carries on from `last_step`.
 
-        What a killed save or rotation left behind is removed. Later saves that may once have been whole are moved
+        What a killed process left half written is removed. Later checkpoints that may once have been whole are moved
         to `damaged`, and their steps are returned.
         """
         whole = self.checkpoint_steps()

@@ -36,7 +36,7 @@ def locate_foreign(
     else:
         text, weights = "", require_file(path, "a model")
     if not size_wh or max(size_wh) > MAX_SIDE:
-        ours = " If yolotf froze it, put its model.json beside it instead." * (path.suffix.lower() == ".pb")
+        ours = " If yolotf froze it, put its model.json beside it instead." if path.suffix.lower() == ".pb" else ""
         raise YoloError(
             f"{path}: a foreign model needs blobFromImage's settings. Give --image_size (up to {MAX_SIDE} a side) "
             f"and the --blob flags.{ours}"

@@ -1,6 +1,6 @@
 """Checkpoints in the format of tf.compat.v1.train.Saver.
 
-The averaged weights have the plain names (layer_3/kernel), and are what the .meta graph restores. Everything that
+The EMA weights have the plain names (layer_3/kernel), and are what the .meta graph restores. Everything that
 only training needs is under `training/`.
 """
 

@@ -27,7 +27,10 @@ def did_you_mean(word: str, valid: Iterable[str], likeness: float = 0.6) -> str:
 def raise_all(faults: Sequence[str], settings: Iterable[str] = ()) -> None:
     """One error for any number of faults, so that they can be mended in one go."""
     if len(faults) > 1:
-        lines = [*faults[:MAX_LISTED], *[f"... and {len(faults) - MAX_LISTED:,} more."] * (len(faults) > MAX_LISTED)]
+        lines = [
+            *faults[:MAX_LISTED],
+            *([f"... and {len(faults) - MAX_LISTED:,} more."] if len(faults) > MAX_LISTED else []),
+        ]
         raise YoloError("\n  ".join([f"{len(faults):,} faults:", *lines]), tuple(settings))
     if faults:
         raise YoloError(faults[0], tuple(settings))
@@ -36,7 +39,7 @@ def raise_all(faults: Sequence[str], settings: Iterable[str] = ()) -> None:
 def listed(names: Iterable[object], most: int = 10) -> str:
     """The first few, with commas between them, and a count of the rest."""
     words = list(map(str, names))
-    return ", ".join(words[:most]) + f" and {len(words) - most:,} more" * (len(words) > most)
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 def one_line(error: object) -> str:

@@ -136,13 +136,13 @@ def line_chart(title: str, across: str, lines: Sequence[Line], last_x: float) ->
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         parts.append(E.polyline(points=path, fill="none", stroke=colour, stroke_width=2))
         parts += [E.circle(cx=x, cy=y, r=3, fill=colour) for x, y in points if len(points) <= 25]
-        legend += [E.span("\N{BLACK SQUARE}", style=f"color: {colour}"), f"{line.name} "] * bool(line.name)
+        legend += [E.span("\N{BLACK SQUARE}", style=f"color: {colour}"), f"{line.name} "] if line.name else []
     chart = E.svg(*parts, width=left + width + 24, height=top + height + 36)
     return E.figure(E.figcaption(title), chart, E.figcaption(*legend))
 
 
 def shaded_table(headings: Sequence[str], counts: np.ndarray) -> Any:
-    """Of square counts. A cell is shaded by its share of its row: blue on the diagonal, and red off it."""
+    """Of square counts. A cell is shaded by its fraction of its row: blue on the diagonal, and red off it."""
 
     def cell(row: int, column: int) -> Any:
         count = int(counts[row, column])
@@ -163,7 +163,7 @@ def jpeg_address(image: Image.Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(output.getvalue()).decode()}"
 
 
-def boxed_picture(address: str, size_wh: tuple[int, int], boxes: Iterable[tuple[Sequence[float], str, int]]) -> Any:
+def boxed_image(address: str, size_wh: tuple[int, int], boxes: Iterable[tuple[Sequence[float], str, int]]) -> Any:
     """Each box is x1, y1, x2, y2 as fractions, with its text and its label. The browser has fonts for any name."""
     width, height = size_wh
     frames, texts = [], []

@@ -1,4 +1,4 @@
-"""Training batches as pictures, so that users see what the network sees."""
+"""Training batches as images, so that users see what the network sees."""
 
 import io
 import logging
@@ -18,7 +18,7 @@ from yolo.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
-MAX_PICTURES = 64  # Of one batch.
+MAX_IMAGES = 64  # Of one batch.
 MIN_SIDE = 384  # Smaller inputs are enlarged, to leave room for the names.
 GAP = 6
 QUALITY = 90
@@ -36,7 +36,7 @@ def save_previews(plan: Plan, folder: Location, count: int) -> None:
         )
         for step, (images, boxes) in enumerate(batches, 1):
             with ledger.writing(folder / f"batch-{step}.jpg") as partial, partial.open("wb") as file:
-                sheet = _sheet(images[:MAX_PICTURES], boxes, plan.start.classes)
+                sheet = _sheet(images[:MAX_IMAGES], boxes, plan.start.classes)
                 sheet.save(file, "JPEG", quality=QUALITY, exif=signed_exif())
     logger.info(f"Saved batch-1.jpg to batch-{min(count, plan.steps)}.jpg in {folder}. Leave --preview out to train.")
 

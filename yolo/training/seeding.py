@@ -6,7 +6,7 @@ from yolo.config.settings import WeightsSettings
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import read_body
 from yolo.darknet.summary import layer_table
-from yolo.darknet.transfer import Source, read_source, take_leading
+from yolo.darknet.transfer import TrainedWeights, read_source, take_leading
 from yolo.darknet.weights import write_weights
 from yolo.importers.downloads import find_weights
 from yolo.importers.pretrained import is_pretrained, read_pretrained
@@ -30,11 +30,11 @@ def make_weights(settings: WeightsSettings) -> None:
     logger.info(f"Wrote {settings.output} ({transfer.describe()}).{nothing}")
 
 
-def _read_source(settings: WeightsSettings) -> Source:
+def _read_source(settings: WeightsSettings) -> TrainedWeights:
     model, weights = settings.from_model, settings.from_weights
     if is_pretrained(model):
         network, arrays, _, path = read_pretrained(str(model))
-        return read_source(find_weights(weights), network) if weights else Source(network, arrays, path)
+        return read_source(find_weights(weights), network) if weights else TrainedWeights(network, arrays, path)
     files = None if weights else darknet_files(model)
     cfg, weights = files[:2] if files else (find_cfg(model), weights)
     if not weights:

@@ -1,4 +1,4 @@
-"""A run from start to end: plan it, claim its folder, train, and say what came of it."""
+"""A run from start to end: plan it, lock its folder, train, and say what came of it."""
 
 import logging
 import time
@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from yolo.config.settings import TrainSettings
-from yolo.runs.claim import claim
 from yolo.runs.folder import RunFolder
+from yolo.runs.lock import hold_lock
 from yolo.support.errors import YoloError
 from yolo.support.files import require_file
 from yolo.support.runtime import start_tensorflow
@@ -44,7 +44,7 @@ def train(settings: TrainSettings, callbacks: Sequence[Callback] = ()) -> RunFol
     if cluster.is_chief and settings.restore and not run.checkpoint_steps():
         index = settings.restore.with_name(f"{settings.restore.name}.index")
         require_file(index, "a checkpoint with no suffix to --restore, as in runs/old/backup/model.ckpt-500")
-    with claim(run.path) if cluster.is_chief else nullcontext() as require_held:
+    with hold_lock(run.path) if cluster.is_chief else nullcontext() as require_held:
         if cluster.is_chief:
             start_or_resume(plan, run)
             logger.info(f"Training in {run.path}:\n{describe_plan(plan)}")
@@ -74,8 +74,8 @@ def _train_on_devices(
     """Returns the scores of the model that the run upgrades."""
     from yolo.training.distributed import hosts
     from yolo.training.distributed.devices import open_devices
+    from yolo.training.engine.checkpoints import Checkpointer
     from yolo.training.engine.loop import Loop
-    from yolo.training.engine.saves import Saves
 
     devices = open_devices(plan, cluster)
     logger.info(f"  {'devices':<14}{devices}")
@@ -88,7 +88,7 @@ def _train_on_devices(
         for name, (chiefs, other) in differences(facts[0], theirs).items():
             raise YoloError(f"{name} is {chiefs} on host 0, but {other} on host {rank}. Make it the same on all hosts.")
 
-    loop = Loop(plan, run, devices, Saves(plan, run, require_held) if require_held else None)
+    loop = Loop(plan, run, devices, Checkpointer(plan, run, require_held) if require_held else None)
     if not loop.is_finished:
         with ExitStack() as stack:
             for callback in callbacks:
@@ -125,7 +125,7 @@ def _own_callbacks(plan: Plan, run: RunFolder) -> list[Callback]:
 
 
 def _score_old_model(plan: Plan, devices: Devices) -> Scores | None:
-    """The model that the run upgrades, at its own size and anchors, on the run's validation pictures."""
+    """The model that the run upgrades, at its own size and anchors, on the run's validation images."""
     source, names = plan.start.source, plan.start.scored_names
     if not (source and names and plan.val):
         return None

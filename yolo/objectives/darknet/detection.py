@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from yolo.darknet.heads import Detection
+from yolo.darknet.heads import YoloV1Head
 from yolo.darknet.training_keys import LossKeys
 from yolo.model.heads import split_v1, v1_boxes
 from yolo.model.tensorflow_ops import TENSORFLOW
@@ -15,11 +15,11 @@ RANDOM_IMAGES = 64_000  # How long random=1 picks predictors by chance.
 
 
 def detection_delta(
-    head: Detection, keys: LossKeys, output: tf.Tensor, truths: Truths, images_seen: tf.Tensor, seed: tf.Tensor
+    head: YoloV1Head, keys: LossKeys, output: tf.Tensor, truths: Truths, images_seen: tf.Tensor, seed: tf.Tensor
 ) -> tf.Tensor:
     classes, confidences, entries = split_v1(head, output, TENSORFLOW)
     boxes = v1_boxes(head, entries, TENSORFLOW)
-    # From here on the cells of all pictures form one table, and so do the truths.
+    # From here on the cells of all images form one table, and so do the truths.
     classes, confidences = tf.reshape(classes, [-1, head.classes]), tf.reshape(confidences, [-1, head.boxes_per_cell])
     entries, boxes = (tf.reshape(part, [-1, head.boxes_per_cell, 4]) for part in (entries, boxes))
     centres, sizes_wh = centres_and_sizes(truths.boxes)
@@ -28,11 +28,11 @@ def detection_delta(
     cells = tf.reshape(cells, [-1])
     places = keep_first(tf.where(tf.reshape(is_taught, [-1]), cells, -1), tf.shape(boxes)[0])
 
-    true_boxes, own_boxes = tf.reshape(truths.boxes, [-1, 1, 4]), tf.gather(boxes, cells)
-    overlaps = iou(own_boxes, true_boxes)  # [truths, predictors]
-    chosen = _choose_predictors(keys, own_boxes, true_boxes, overlaps)
+    gt_boxes, own_boxes = tf.reshape(truths.boxes, [-1, 1, 4]), tf.gather(boxes, cells)
+    overlaps = iou(own_boxes, gt_boxes)  # [truths, predictors]
+    chosen = _choose_predictors(keys, own_boxes, gt_boxes, overlaps)
     if keys.random:
-        draws = seeds.for_each_picture(seed, head.index, tf.shape(output)[0], [head.side**2])
+        draws = seeds.for_each_image(seed, head.index, tf.shape(output)[0], [head.side**2])
         drawn = tf.cast(tf.gather(tf.reshape(draws, [-1]), cells) * head.boxes_per_cell, tf.int32)
         chosen = tf.where(images_seen < RANDOM_IMAGES, drawn, chosen)
     is_chosen = tf.one_hot(chosen, head.boxes_per_cell)

@@ -23,7 +23,7 @@ def shape_iou(sizes_wh: tf.Tensor, others_wh: tf.Tensor) -> tf.Tensor:
 
 
 def best_iou(boxes: tf.Tensor, truths: Truths) -> tf.Tensor:
-    """[N, slots]: the highest IoU of each of boxes [N, slots, 4] with a truth of its picture."""
+    """[N, slots]: the highest IoU of each of boxes [N, slots, 4] with a truth of its image."""
     return tf.reduce_max(iou(boxes[:, None], truths.boxes[:, :, None]) * truths.used[:, :, None], axis=1)
 
 

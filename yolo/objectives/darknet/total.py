@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from yolo.darknet.heads import Detection, Region, Yolo
+from yolo.darknet.heads import Region, Yolo, YoloV1Head
 from yolo.darknet.layer import Head
 from yolo.darknet.network import Network
 from yolo.darknet.training_keys import LossKeys
@@ -20,7 +20,7 @@ def head_delta(
     """The delta for the head's input [N, rows, columns, channels]."""
     keys = LossKeys.read(head)
     match head:
-        case Detection():
+        case YoloV1Head():
             delta = detection_delta(head, keys, output, truths, images_seen, seed)
         case Region():
             delta = region_delta(head, keys, output, truths, size_wh, images_seen)
@@ -34,14 +34,14 @@ def head_delta(
 def darknet_loss(
     network: Network, logits: Sequence[tf.Tensor], truths: Truths, images_seen: tf.Tensor, seed: tf.Tensor
 ) -> tf.Tensor:
-    """Its value is the sum of the squared deltas, over these pictures and all heads.
+    """Its value is the sum of the squared deltas, over these images and all heads.
 
     Args:
         network: The network.
         logits: From a training pass of `forward`.
-        truths: For the same pictures.
+        truths: For the same images.
         images_seen: By the run so far, these included. The older heads have a warm-up.
-        seed: As `seeds.for_each_picture` takes it.
+        seed: As `seeds.for_each_image` takes it.
     """
     terms = []
     for head, output in zip(network.heads, logits, strict=True):

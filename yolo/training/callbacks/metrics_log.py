@@ -41,9 +41,8 @@ def describe_row(plan: Plan, row: Row) -> str:
         is_long = len(scored) > SHOWN_CLASSES
         shown = sorted(scored, key=lambda item: item[1])[:SHOWN_CLASSES] if is_long else scored
         classes = ", ".join(f"{name} {format_score(score)}" for name, score in shown)
-        line += (
-            f"  AP50 {format_score(row['ap50'])}  mAP50-95 {format_score(row['ap'])} ({'lowest: ' * is_long}{classes})"
-        )
+        classes = f"lowest: {classes}" if is_long else classes
+        line += f"  AP50 {format_score(row['ap50'])}  mAP50-95 {format_score(row['ap'])} ({classes})"
     return line
 
 

@@ -12,7 +12,7 @@ from yolo.runs.folder import RunFolder
 from yolo.support import pages
 from yolo.support.pages import E, Line
 from yolo.training.callbacks.base import Callback, StartEvent, ValidationEvent
-from yolo.training.callbacks.findings import RECALL_POINTS, Findings, Shown, examine, read_findings
+from yolo.training.callbacks.error_analysis import RECALL_POINTS, ErrorAnalysis, Shown, examine, read_analysis
 from yolo.training.planning.description import METRICS, describe_plan
 from yolo.training.planning.plan import Plan
 
@@ -22,7 +22,7 @@ CONFUSED_CLASSES = 20
 
 class Report(Callback):
     def __init__(self, plan: Plan, run: RunFolder) -> None:
-        self._plan, self._run, self._findings = plan, run, read_findings(run.findings)
+        self._plan, self._run, self._findings = plan, run, read_analysis(run.findings)
 
     def on_start(self, event: StartEvent) -> None:
         if self._findings and self._findings.step > event.step:
@@ -36,7 +36,9 @@ class Report(Callback):
         run.ledger.write(run.report, run_report(self._plan, event.rows, event.loss_curve, self._findings))
 
 
-def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray, findings: Findings | None) -> str:
+def run_report(
+    plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray, findings: ErrorAnalysis | None
+) -> str:
     """`losses` is [points, 2]: steps and mean losses."""
     last = rows[-1]
     steps = np.unique(np.linspace(1, last["step"], 200).round().astype(int)).tolist()
@@ -49,7 +51,7 @@ def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray
             ]
             for metric, title in METRICS.items()
         },
-        "Learning rate": [(step, plan.recipe.pace(step).rate) for step in steps],
+        "Learning rate": [(step, plan.recipe.schedule_values(step).rate) for step in steps],
     }
     charts = [pages.line_chart(title, "step", [Line(points)], plan.steps) for title, points in curves.items() if points]
     return pages.page(
@@ -65,7 +67,7 @@ def run_report(plan: Plan, rows: Sequence[Mapping[str, Any]], losses: np.ndarray
     )
 
 
-def _findings(findings: Findings) -> list[Any]:
+def _findings(findings: ErrorAnalysis) -> list[Any]:
     names, point = findings.names, findings.best_f1
     weakest = sorted(findings.classes, key=lambda item: item.ap50)[:CHARTED_CLASSES]
     recalls = np.linspace(0, 1, RECALL_POINTS)
@@ -73,7 +75,9 @@ def _findings(findings: Findings) -> list[Any]:
         Line(list(zip(recalls, item.precisions, strict=True)), names[item.label], colour)
         for colour, item in enumerate(sorted(weakest, key=lambda item: item.label))
     ]
-    title = "Precision" + f", of the {CHARTED_CLASSES} weakest classes" * (len(findings.classes) > CHARTED_CLASSES)
+    title = "Precision" + (
+        f", of the {CHARTED_CLASSES} weakest classes" if len(findings.classes) > CHARTED_CLASSES else ""
+    )
     rows = [
         [names[item.label], item.truths, *map(format_score, (item.ap50, *(item.best_f1 or [None] * 4)))]
         for item in findings.classes
@@ -86,7 +90,7 @@ def _findings(findings: Findings) -> list[Any]:
     )
     return [
         E.h2(f"The model of step {findings.step:,}"),
-        E.p(f"On {findings.images:,} pictures of {findings.split}, at IoU 0.5. {verdict}"),
+        E.p(f"On {findings.images:,} images of {findings.split}, at IoU 0.5. {verdict}"),
         E.div(
             pages.line_chart(title, "recall", lines, 1),
             E.div(pages.table(["class", "boxes", "AP50", "threshold", "precision", "recall", "F1"], rows)),
@@ -95,20 +99,20 @@ def _findings(findings: Findings) -> list[Any]:
         E.h2("Confusion"),
         E.p(f"Above a score of {findings.threshold:.3g}. A row is what was there, and a column what it was taken for."),
         _confusion(findings),
-        E.h2("The worst pictures"),
-        E.p("Truth on the left, prediction on the right." if findings.worst else "No picture has a mistake."),
+        E.h2("The worst images"),
+        E.p("Ground truth on the left, prediction on the right." if findings.worst else "No image has a mistake."),
         E.div(*map(_side_by_side, findings.worst), CLASS="row"),
     ]
 
 
-def _confusion(findings: Findings) -> Any:
+def _confusion(findings: ErrorAnalysis) -> Any:
     mistakes: Counter[int] = Counter()
     for true, predicted, count in findings.confusions:
         mistakes.update(dict.fromkeys({true, predicted} - {BACKGROUND}, count * (true != predicted)))
     shown = sorted(label for label, _ in mistakes.most_common(CONFUSED_CLASSES))
     headings = [
         *(findings.names[label] for label in shown),
-        *["(other classes)"] * (len(mistakes) > len(shown)),
+        *(["(other classes)"] if len(mistakes) > len(shown) else []),
         "(nothing)",
     ]
     places = {label: place for place, label in enumerate(shown)} | {BACKGROUND: len(headings) - 1}
@@ -119,6 +123,6 @@ def _confusion(findings: Findings) -> Any:
 
 
 def _side_by_side(shown: Shown) -> Any:
-    halves = (pages.boxed_picture(shown.address, shown.size_wh, boxes) for boxes in (shown.truths, shown.predictions))
-    caption = f"{shown.filename}: {shown.mistakes:,} mistake{'s' * (shown.mistakes > 1)}"
+    halves = (pages.boxed_image(shown.address, shown.size_wh, boxes) for boxes in (shown.truths, shown.predictions))
+    caption = f"{shown.filename}: {shown.mistakes:,} mistake{'s' if shown.mistakes > 1 else ''}"
     return E.figure(E.div(*halves, CLASS="pair"), E.figcaption(caption))

@@ -18,7 +18,7 @@ from yolo.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
-MIN_NORM_PICTURES = 4  # Batch norm on fewer is too noisy to learn well.
+MIN_NORM_IMAGES = 4  # Batch norm on fewer is too noisy to learn well.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Devices:
     def count(self) -> int:
         return len(self.names) * self.cluster.size
 
-    def own_shares(self, items: int) -> list[range]:
+    def own_slices(self, items: int) -> list[range]:
         """The items that fall to each of this host's devices."""
         first = self.cluster.rank * len(self.names)
         return divide(items, self.count)[first : first + len(self.names)]
@@ -44,10 +44,10 @@ class Devices:
     def __str__(self) -> str:
         words = [
             f"{self.count} {'GPU' if self.on_gpu else 'CPU'}"
-            + f" on {self.cluster.size} hosts" * (self.cluster.size > 1),
-            self.dtype.name + " with loss scaling" * (self.dtype == tf.float16),
-            "XLA" * self.xla,
-            "synchronised batch norm" * self.sync_batch_norm,
+            + (f" on {self.cluster.size} hosts" if self.cluster.size > 1 else ""),
+            self.dtype.name + (" with loss scaling" if self.dtype == tf.float16 else ""),
+            ("XLA" if self.xla else ""),
+            ("synchronised batch norm" if self.sync_batch_norm else ""),
         ]
         return ", ".join(filter(None, words))
 
@@ -144,6 +144,6 @@ def _syncs_batch_norm(plan: Plan, devices: int) -> bool:
             f"{plan.batch_size} is not. Change --batch_size or the devices."
         )
     if settings.sync_batch_norm is None:
-        is_needed = plan.batch_size // devices < MIN_NORM_PICTURES and not settings.freeze_batch_norm
+        is_needed = plan.batch_size // devices < MIN_NORM_IMAGES and not settings.freeze_batch_norm
         return is_needed and not (is_in_parts or settings.xla)
     return settings.sync_batch_norm

@@ -99,7 +99,7 @@ def _input_sizes(plan: Plan) -> list[tuple[int, int]]:
 
 @contextmanager
 def naming_bad_records(plan: Plan) -> Iterator[None]:
-    """TensorFlow does not say which shard or picture it failed on, so our own reader looks for it."""
+    """TensorFlow does not say which shard or image it failed on, so our own reader looks for it."""
     try:
         yield
     except tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.NotFoundError:

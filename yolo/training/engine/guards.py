@@ -26,26 +26,28 @@ def _again(plan: Plan, run: RunFolder) -> str:
 
 def diverged(plan: Plan, run: RunFolder, step: int, is_float16: bool) -> YoloError:
     assert plan.settings.learning_rate
-    flags = f"--run_dir=NEW --learning_rate={plan.settings.learning_rate / 3:.2g}" + " --precision=float32" * is_float16
+    flags = f"--run_dir=NEW --learning_rate={plan.settings.learning_rate / 3:.2g}" + (
+        " --precision=float32" if is_float16 else ""
+    )
     steps = run.checkpoint_steps()
     if steps:
         flags += f" --restore={shlex.quote(str(run.checkpoint(steps[-1])))}"
     saved = f"The checkpoint of step {steps[-1]:,} is intact." if steps else "Nothing has been saved."
     return YoloError(
         f"{run.path}: training diverged by step {step:,}: the loss or a weight is not finite. {saved} "
-        f"Go on at a lower rate in a new folder: {_again(plan, run)} {flags}"
+        f"Go on at a lower learning rate in a new folder: {_again(plan, run)} {flags}"
     )
 
 
 def out_of_memory(plan: Plan, run: RunFolder, fault: str = "out of memory", excess: float = 1) -> YoloError:
     least = math.ceil(2 * excess * (plan.settings.subdivisions or 1))
     more = next((count for count in range(least, plan.batch_size + 1) if plan.batch_size % count == 0), None)
-    flags = f" --subdivisions={more}" * bool(more) + " --nocache" * plan.cache_train
+    flags = (f" --subdivisions={more}" if more else "") + (" --nocache" if plan.cache_train else "")
     resume = f"Go on with less at a time ({_again(plan, run)}{flags}), or lower" if flags else "Lower"
     return YoloError(f"{run.path}: {fault}. {resume} --batch_size or --image_size in a new --run_dir.")
 
 
-def require_memory(plan: Plan, run: RunFolder, pictures: int, item_bytes: int) -> None:
+def require_memory(plan: Plan, run: RunFolder, images: int, item_bytes: int) -> None:
     """On a CPU, the system ends a process that takes too much with no word. This counts the least that a step holds."""
     layers = plan.network.layers[plan.frozen_layers(plan.steps) :]
     floats = sum(
@@ -53,7 +55,7 @@ def require_memory(plan: Plan, run: RunFolder, pictures: int, item_bytes: int) -
         for layer in layers
         if isinstance(layer, Convolution)
     )
-    needed = pictures * floats * item_bytes
+    needed = images * floats * item_bytes
     if needed > (free := available_memory()):
         fault = f"a step needs over {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free"
         raise out_of_memory(plan, run, fault, needed / free)

@@ -20,9 +20,9 @@ from yolo.training.distributed import hosts
 from yolo.training.distributed.devices import Devices
 from yolo.training.distributed.feed import device_batches, naming_bad_records, open_source
 from yolo.training.engine import budget, guards
+from yolo.training.engine.checkpoints import Checkpointer
 from yolo.training.engine.profile import Profiler
 from yolo.training.engine.progress import Interval, Progress
-from yolo.training.engine.saves import Saves
 from yolo.training.engine.step import Learner, State, initial_state
 from yolo.training.engine.validation import Validator
 from yolo.training.planning.description import Scores, describe_length
@@ -37,8 +37,8 @@ PROBED_IMAGES = 64  # Of the training split, at the end of a run that has no val
 
 
 class Loop:
-    def __init__(self, plan: Plan, run: RunFolder, devices: Devices, saves: Saves | None) -> None:
-        self.plan, self._run, self._devices, self._saves = plan, run, devices, saves
+    def __init__(self, plan: Plan, run: RunFolder, devices: Devices, saves: Checkpointer | None) -> None:
+        self.plan, self._run, self._devices, self._checkpointer = plan, run, devices, saves
         self._state, progress = saves.begin() if saves else (initial_state(plan, plan.initial.arrays), Progress())
         step = int(self._state[STEP_NAME])
         rows = [row for row in run.metrics() if row["step"] <= step] if saves else []
@@ -88,17 +88,17 @@ class Loop:
 
     def _prepare(self, started: float) -> None:
         plan, devices = self.plan, self._devices
-        if self._saves:
-            self._saves.require_room(plan, self.step)
+        if self._checkpointer:
+            self._checkpointer.require_room(plan, self.step)
         if not devices.on_gpu:
-            at_once = [len(rows) // plan.parts(len(rows)) for rows in devices.own_shares(plan.batch_size)]
+            at_once = [len(rows) // plan.parts(len(rows)) for rows in devices.own_slices(plan.batch_size)]
             guards.require_memory(plan, self._run, sum(at_once), devices.dtype.size)
             if min(at_once) == 1 and uses_onednn():  # TensorFlow started before the plan was known.
-                logger.warning("oneDNN can be very slow on one picture at a time. Set TF_ENABLE_ONEDNN_OPTS=0.")
+                logger.warning("oneDNN can be very slow on one image at a time. Set TF_ENABLE_ONEDNN_OPTS=0.")
         if self.step:
             logger.info(f"Resuming from step {self.step:,}.")
         self._learner = Learner(plan, devices, self._state)
-        if saves := self._saves:
+        if saves := self._checkpointer:
             self._learner.while_compiling = lambda: saves.meta_graph
         self._source = open_source(plan)
         self._validator = self._make_validator() if plan.val else None
@@ -109,9 +109,9 @@ class Loop:
     def _fit_to_time(self, budget_seconds: float, deadline: float) -> None:
         """Fixes the steps and stores them, before the first step that counts."""
         plan, devices, learner = self.plan, self._devices, self._learner
-        state = hosts.gather(devices.cluster, self._state if self._saves else None)[0]
+        state = hosts.gather(devices.cluster, self._state if self._checkpointer else None)[0]
         assert state
-        trial = device_batches(plan, 0, devices.own_shares(plan.batch_size), self._source)
+        trial = device_batches(plan, 0, devices.own_slices(plan.batch_size), self._source)
         batches = iter(trial.repeat())
         step_seconds = budget.measure_step(
             lambda: float(learner.step(1, next(batches), trial.element_spec)), budget_seconds, devices
@@ -124,8 +124,8 @@ class Loop:
         steps = hosts.gather(devices.cluster, budget.steps_that_fit(plan, left, step_seconds, validation_seconds))[0]
         self.plan = plan = plan.with_steps(steps)
         learner.restart(plan, state)
-        if self._saves:
-            self._saves.require_room(plan, self.step)
+        if self._checkpointer:
+            self._checkpointer.require_room(plan, self.step)
             write_settings(plan, self._run)
         logger.info(
             f"Fitted to --time: {describe_length(plan)}, at a learning rate of {plan.settings.learning_rate:g}."
@@ -150,9 +150,11 @@ class Loop:
             return
         if self.is_finished:
             return
-        dataset = device_batches(plan, self.step, devices.own_shares(plan.batch_size), self._source)
+        dataset = device_batches(plan, self.step, devices.own_slices(plan.batch_size), self._source)
         first_step, batches, batch_spec, unread = self.step, iter(dataset), dataset.element_spec, []
-        profiler = Profiler(plan, self._run, self.step, devices) if plan.settings.profile and self._saves else None
+        profiler = (
+            Profiler(plan, self._run, self.step, devices) if plan.settings.profile and self._checkpointer else None
+        )
         while not self.is_finished:
             if profiler:
                 profiler.before_step(self.step + 1)
@@ -164,7 +166,7 @@ class Loop:
 
             validates = plan.validates(self.step)
             saves = self.step == plan.steps or self.step % plan.save_every_steps == 0
-            saves |= bool(self._saves and self._saves.is_overdue(time.perf_counter() - started))
+            saves |= bool(self._checkpointer and self._checkpointer.is_overdue(time.perf_counter() - started))
             loss = self._read_losses(unread) if validates or saves or self.step % LOSS_EVERY_STEPS == 0 else None
             progress.add_time(time.perf_counter() - started, waited)
             self._report_step(loss)
@@ -190,7 +192,7 @@ class Loop:
     def _report_step(self, loss: float | None) -> None:
         plan, interval = self.plan, self._progress.interval
         speed = None if loss is None else interval.steps * plan.batch_size / interval.seconds
-        event = StepEvent(self.step, plan.steps, plan.recipe.pace(self.step).rate, loss, speed)
+        event = StepEvent(self.step, plan.steps, plan.recipe.schedule_values(self.step).rate, loss, speed)
         for callback in self._callbacks:
             callback.on_step(event)
 
@@ -219,13 +221,13 @@ class Loop:
     def _validate(self, should_stop: Callable[[], bool]) -> bool:
         """Adds a line of metrics, unless a stop cuts it short."""
         plan, is_last = self.plan, self.step == self.plan.steps
-        validator, pictures = self._validator or (self._make_validator() if is_last else None), None
+        validator, scored = self._validator or (self._make_validator() if is_last else None), None
         scores: Scores = {}
         if validator:
             validator.load(self._snapshot(plan.network.array_shapes()))
-            if (pictures := validator.detect(should_stop)) is None:
+            if (scored := validator.detect(should_stop)) is None:
                 return False
-            scores = validator.score(pictures)
+            scores = validator.score(scored)
         self._rows.append(metrics_row(plan, self.step, self._progress, scores if plan.val else {}))
         self._progress.interval = Interval()
         event = ValidationEvent(
@@ -234,20 +236,20 @@ class Loop:
             rows=tuple(self._rows),
             loss_curve=self._progress.curve(),
             split=validator.split if validator else None,
-            images=pictures or (),
+            images=scored or (),
         )
         for callback in self._callbacks:
             callback.on_validation(event)
-        if validator and pictures and (is_last or (2 * self.step >= plan.steps and not self._has_warned)):
+        if validator and scored and (is_last or (2 * self.step >= plan.steps and not self._has_warned)):
             ap50 = mean_score(list(scores["ap50"].values()))
-            if warning := guards.nothing_detected(event.loss_curve, pictures, ap50, validator.split.name):
+            if warning := guards.nothing_detected(event.loss_curve, scored, ap50, validator.split.name):
                 logger.warning(warning)
                 self._has_warned = True
         return True
 
     def _save(self) -> None:
-        if self._saves:
-            self._saves.save(self._snapshot(self._learner.variables), self._progress)
+        if self._checkpointer:
+            self._checkpointer.save(self._snapshot(self._learner.variables), self._progress)
             event = CheckpointEvent(self.step, self._run.checkpoint(self.step), self._run.weights(self.step))
             for callback in self._callbacks:
                 callback.on_checkpoint(event)

@@ -19,7 +19,7 @@ class Update:
     """How an array is trained. Arrays that are trained alike share one, and so share its traces."""
 
     optimizer: Optimizer
-    rate_share: float
+    learning_rate_factor: float
     decay: float
     decays_through_gradient: bool
 
@@ -30,8 +30,8 @@ class Update:
     def apply(
         self, variable: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor, step: tf.Tensor, slots: Sequence[tf.Variable]
     ) -> None:
-        if self.rate_share != 1:
-            rate *= self.rate_share
+        if self.learning_rate_factor != 1:
+            rate *= self.learning_rate_factor
         if self.decay and self.decays_through_gradient:
             gradient += self.decay * variable
         elif self.decay:
@@ -53,7 +53,7 @@ def choose_updates(network: Network, recipe: Recipe, frozen_layers: int) -> dict
             if role not in ("mean", "variance"):
                 is_kernel = role in KERNEL_ROLES
                 optimizer = recipe.optimizer if is_kernel and is_hidden else others
-                share, decay = recipe.rate_share(layer, is_kernel), recipe.settings.weight_decay * is_kernel
+                share, decay = recipe.learning_rate_factor(layer, is_kernel), recipe.settings.weight_decay * is_kernel
                 update = Update(optimizer, share, decay, recipe.decays_through_gradient)
                 updates[f"{layer.name}/{role}"] = kinds.setdefault((id(optimizer), share, decay), update)
     return updates

@@ -83,7 +83,7 @@ class Profiler:
         rows += [
             row(title, scope) for scope, title in step.items() if picoseconds[scope, False] or picoseconds[scope, True]
         ]
-        note = " XLA merges the layers; --noxla shows each." * self._xla
+        note = " XLA merges the layers; --noxla shows each." if self._xla else ""
         steps = f"steps {self._steps[0]} to {self._steps[-1]}"
         return f"CPU time in ops, summed over threads, as a mean of {steps}.{note}\n{table(rows)}"
 

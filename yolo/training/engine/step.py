@@ -21,7 +21,9 @@ from yolo.training.engine.optimizers import Update, choose_updates
 from yolo.training.planning.plan import Plan
 
 Batch = tuple[tf.Tensor, Targets]
-Shares = tuple[tf.Tensor, dict[str, tf.Tensor]]  # Of the loss, and of each gradient and batch statistic. They add up.
+PartialSums = tuple[
+    tf.Tensor, dict[str, tf.Tensor]
+]  # Of the loss, and of each gradient and batch statistic. They add up.
 State = dict[str, np.ndarray]  # The variables, by their names in a checkpoint.
 
 SCALE_NAME = "training/loss_scale_bits"  # Under float16, the loss is multiplied by 2 to the whole part of this.
@@ -42,7 +44,7 @@ def initial_state(plan: Plan, weights: Mapping[str, np.ndarray]) -> State:
 
 
 class Learner:
-    """Holds the raw weights, their average and the optimiser's state, on all devices. The chief's `state` counts."""
+    """Holds the raw weights, their EMA and the optimiser's state, on all devices. The chief's `state` counts."""
 
     def __init__(self, plan: Plan, devices: Devices, state: State) -> None:
         self._plan, self._devices, self._updates = plan, devices, _updates(plan)
@@ -70,21 +72,23 @@ class Learner:
         """
         _, height, width, _ = batches[0][0].shape
         size_wh, frozen = key = (width, height), self._plan.frozen_layers(number)
-        pace = tf.constant(self._plan.recipe.pace(number), tf.float32)
+        schedule_values = tf.constant(self._plan.recipe.schedule_values(number), tf.float32)
         if key in self.traces:
-            return self.traces[key](batches, pace)
+            return self.traces[key](batches, schedule_values)
         step = partial(self._take_step, self._plan.network.with_size(size_wh), frozen)
         self.traces[key] = tf.function(step, autograph=False).get_concrete_function(spec, tf.TensorSpec([3]))
         # The first call optimises the graph, for seconds, on one core and without Python's lock.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self.while_compiling)
-            return self.traces[key](batches, pace)
+            return self.traces[key](batches, schedule_values)
 
-    def _take_step(self, network: Network, frozen: int, batches: Sequence[Batch], pace: tf.Tensor) -> tf.Tensor:
-        strategy, shares = self._devices.strategy, self._devices.own_shares(self._plan.batch_size)
+    def _take_step(
+        self, network: Network, frozen: int, batches: Sequence[Batch], schedule_values: tf.Tensor
+    ) -> tf.Tensor:
+        strategy, shares = self._devices.strategy, self._devices.own_slices(self._plan.batch_size)
 
         @tf.autograph.experimental.do_not_convert
-        def on_replica() -> Shares:
+        def on_replica() -> PartialSums:
             # Its number is a constant, which a graph that is being traced can tell.
             own = tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) % len(shares)
             return self._on_replica(network, frozen, batches[own], shares[own])
@@ -95,10 +99,10 @@ class Learner:
             totals = dict(zip(parts, strategy.extended.batch_reduce_to("SUM", pairs), strict=True))
             loss = strategy.reduce("SUM", loss, axis=None)
         with tf.name_scope("update"):
-            self._update(totals, pace)
+            self._update(totals, schedule_values)
         return loss
 
-    def _on_replica(self, network: Network, frozen: int, batch: Batch, rows: range) -> Shares:
+    def _on_replica(self, network: Network, frozen: int, batch: Batch, rows: range) -> PartialSums:
         plan, devices = self._plan, self._devices
         divisor, step = self._objective.normaliser(batch[1], plan.batch_size), self.variables[STEP_NAME].read_value()
         scale = 2 ** tf.floor(self.variables[SCALE_NAME]) if devices.dtype == tf.float16 else None
@@ -109,11 +113,11 @@ class Learner:
         with tf.GradientTape() as folding:  # Once for all parts.
             layers = Folded(network, self.variables | raw).items() if plan.settings.freeze_batch_norm else raw.items()
             trained = {name: tf.convert_to_tensor(array) for name, array in layers if name not in frozen_names}
-        compute: Callable[..., Shares] = partial(self._compute, network, constants, trained, parts)
+        compute: Callable[..., PartialSums] = partial(self._compute, network, constants, trained, parts)
         if devices.xla:
             compute = tf.function(compute, jit_compile=True, autograph=False)
 
-        def compute_part(first: tf.Tensor | int, part: Batch) -> Shares:
+        def compute_part(first: tf.Tensor | int, part: Batch) -> PartialSums:
             sample = step * plan.batch_size + rows.start + tf.cast(first, tf.int64)
             return compute(*part, divisor, scale, step, seeds.derive(plan.settings.seed, seeds.DROPOUT, sample))
 
@@ -133,10 +137,10 @@ class Learner:
         scale: tf.Tensor | None,
         step: tf.Tensor,
         seed: tf.Tensor,
-    ) -> Shares:
+    ) -> PartialSums:
         plan, devices = self._plan, self._devices
-        synced_pictures = devices.sync_batch_norm * plan.batch_size // parts
-        training = Training(seed, devices.xla, devices.dtype, synced_pictures, devices.on_gpu)
+        synced_images = devices.sync_batch_norm * plan.batch_size // parts
+        training = Training(seed, devices.xla, devices.dtype, synced_images, devices.on_gpu)
         if limit := plan.recipe.max_connected_delta:
             training.max_connected_gradient = limit / plan.batch_size * (1.0 if scale is None else scale)
         images = tf.cast(tf.ensure_shape(images, [None, *network.image]), tf.float32) * (1 / 255)
@@ -151,10 +155,10 @@ class Learner:
         weight = images.shape[0] / plan.batch_size
         return loss, gradients | {name: value * weight for name, value in training.statistics.items()}
 
-    def _update(self, totals: dict[str, Any], pace: tf.Tensor) -> None:
+    def _update(self, totals: dict[str, Any], schedule_values: tf.Tensor) -> None:
         strategy, limit = self._devices.strategy, self._plan.recipe.max_gradient_norm
         step = tf.cast(self.variables[STEP_NAME] + 1, tf.float32)
-        rate, weights_pull, statistics_pull = tf.unstack(pace)
+        rate, weights_ema_rate, statistics_ema_rate = tf.unstack(schedule_values)
         gradients = [strategy.experimental_local_results(totals[name])[0] for name in totals if name in self._raw]
         norm = tf.linalg.global_norm(gradients)  # It is pruned where nothing needs it.
         clip = limit / tf.maximum(norm, limit) if limit else None
@@ -164,10 +168,10 @@ class Learner:
                 if name in self._raw:
                     update = self._updates[name]
                     slots = [self.variables[f"training/{slot}/{name}"] for slot in update.slots]
-                    arguments = self._raw[name], total, slots, update, clip, rate, step, weights_pull
+                    arguments = self._raw[name], total, slots, update, clip, rate, step, weights_ema_rate
                     strategy.extended.update(self.variables[name], self._train_array, arguments)
                 else:
-                    strategy.extended.update(self.variables[name], _follow, (total, statistics_pull))
+                    strategy.extended.update(self.variables[name], _follow, (total, statistics_ema_rate))
 
         if self._devices.dtype == tf.float16:
             bits = self.variables[SCALE_NAME]
@@ -191,7 +195,9 @@ def _cut(batch: Any, first: tf.Tensor | int, size: int) -> Any:
     return tf.nest.map_structure(cut, batch)
 
 
-def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: int, lanes: int, unroll: bool) -> Shares:
+def _sum_over_parts(
+    compute: Callable[[Any, Any], PartialSums], batch: Any, parts: int, lanes: int, unroll: bool
+) -> PartialSums:
     """Runs the parts of a batch, `lanes` at a time, so that only those have their activations in memory."""
     size = batch[0].shape[0] // parts
     if parts == 1 or unroll:  # Replicas cannot meet inside a loop of the graph.
@@ -203,7 +209,7 @@ def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: in
         return sums
 
     @tf.function(autograph=False)
-    def compute_part(number: tf.Tensor) -> Shares:
+    def compute_part(number: tf.Tensor) -> PartialSums:
         return compute(number * size, _cut(batch, number * size, size))
 
     traced = compute_part.get_concrete_function(tf.TensorSpec([], tf.int32))
@@ -217,8 +223,8 @@ def _sum_over_parts(compute: Callable[[Any, Any], Shares], batch: Any, parts: in
 
 
 @tf.autograph.experimental.do_not_convert
-def _follow(average: tf.Variable, value: tf.Tensor, pull: tf.Tensor) -> None:
-    tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=pull, delta=average - value)
+def _follow(average: tf.Variable, value: tf.Tensor, ema_rate: tf.Tensor) -> None:
+    tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=ema_rate, delta=average - value)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -231,8 +237,8 @@ def _train_array(
     clip: tf.Tensor | None,
     rate: tf.Tensor,
     step: tf.Tensor,
-    pull: tf.Tensor,
+    ema_rate: tf.Tensor,
 ) -> None:
     with tf.name_scope("update"):
         update.apply(raw, gradient if clip is None else gradient * clip, rate, step, slots)
-        _follow(average, raw, pull)
+        _follow(average, raw, ema_rate)

@@ -1,4 +1,4 @@
-"""Scoring the averaged weights during a run, exactly as `yolotf evaluate` would score them."""
+"""Scoring the EMA weights during a run, exactly as `yolotf evaluate` would score them."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from yolo.inference.evaluation import detect_split, prepare_split
 from yolo.inference.tensorflow_engines import NetworkEngine
 from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.coco import coco_scores
-from yolo.metrics.pool import Pool
+from yolo.metrics.match_table import MatchTable
 from yolo.metrics.voc import voc_scores
 from yolo.runs.export_info import ModelInfo
 from yolo.training.distributed import hosts
@@ -24,7 +24,7 @@ from yolo.training.planning.description import Scores
 
 
 class Validator:
-    """Each device of each host takes its own stretch of the split's first `images` pictures."""
+    """Each device of each host takes its own stretch of the split's first `images` images."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Validator:
         self._label_map = np.array([self._labels.get(name, -1) for name in names])
         self._engines = [NetworkEngine(network, arrays, device) for device in devices.names]
         self._parts = []
-        for engine, numbers in zip(self._engines, devices.own_shares(images), strict=True):
+        for engine, numbers in zip(self._engines, devices.own_slices(images), strict=True):
             detector = Detector(engine, ModelInfo.of(network, names))
             self._parts.append((detector, numbers, list(prepare_split(detector, split, numbers)) if cache else None))
 
@@ -50,7 +50,7 @@ class Validator:
             engine.load(arrays)
 
     def detect(self, should_stop: Callable[[], bool] = bool) -> list[ImageBoxes] | None:
-        """All hosts' pictures in the split's order, or None if one of them was told to stop."""
+        """All hosts' images in the split's order, or None if one of them was told to stop."""
 
         def detect_part(number: int) -> list[ImageBoxes]:
             detector, numbers, cached = self._parts[number]
@@ -73,7 +73,7 @@ class Validator:
 
     def score(self, images: list[ImageBoxes]) -> Scores:
         """For the model's classes that the records have, in the model's order."""
-        pool = Pool.of(images)
+        pool = MatchTable.of(images)
         voc, (_, coco) = voc_scores(pool, len(self._labels)), coco_scores(pool, len(self._labels))
         labels = {name: self._labels[name] for name in self._names if name in self._labels}
         return {

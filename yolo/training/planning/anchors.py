@@ -9,7 +9,7 @@ MAX_RATIO = 4.0
 
 
 def anchor_recall(network: Network, boxes_wh: np.ndarray) -> float:
-    """The share of boxes that are within reach of some anchor."""
+    """The fraction of boxes that are within reach of some anchor."""
     misfits = np.abs(np.log(boxes_wh[:, None] / np.array(network.anchors_wh))).max(axis=2)
     return float(np.mean(misfits.min(axis=1) < np.log(MAX_RATIO)))
 

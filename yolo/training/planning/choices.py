@@ -12,8 +12,8 @@ from yolo.config.values import ImageSize
 from yolo.darknet.network import Network
 from yolo.support.errors import YoloError
 from yolo.support.runtime import cpu_count, has_nvidia_driver
+from yolo.training.planning.dataset_statistics import DatasetStatistics
 from yolo.training.planning.start import Origin
-from yolo.training.planning.survey import Survey
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def affordable_side(seconds: float, network: Network, origin: Origin) -> float:
     return math.sqrt(pixels / (_NEEDS[origin].images[0] / 2))
 
 
-def choose_input_size(survey: Survey, origin: Origin, largest_side: float = math.inf) -> ImageSize:
+def choose_input_size(survey: DatasetStatistics, origin: Origin, largest_side: float = math.inf) -> ImageSize:
     """The images' usual shape, just large enough for the small objects of most classes."""
     small = np.quantile(list(survey.per_class(survey.extents, 0.1).values()), 0.1, method="lower")
     source_side, (least, most) = np.median(np.sqrt(survey.sizes_wh.prod(axis=1))), _NEEDS[origin].sides
@@ -79,7 +79,7 @@ def choose_input_size(survey: Survey, origin: Origin, largest_side: float = math
     return ImageSize(*(SIZE_STEP * max(2, math.ceil(side * aspect**power / SIZE_STEP - 0.25)) for power in (0.5, -0.5)))
 
 
-def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) -> None:
+def warn_of_small_boxes(network: Network, survey: DatasetStatistics, classes: list[str]) -> None:
     sides = np.sqrt(survey.boxes_in_input(network.size_wh, network.letterbox).prod(axis=1))
     label, typical = min(survey.per_class(sides, 0.5).items(), key=lambda item: item[1])
     side, boxes = min(
@@ -93,7 +93,7 @@ def warn_of_small_boxes(network: Network, survey: Survey, classes: list[str]) ->
         advice = f"Use --image_size={larger}, or cut" if can_grow else "Cut"
         logger.warning(
             f"at an input of {ImageSize(*network.size_wh)}, {boxes} measure {side:.1f} pixels or less, which is too "
-            f"small to find well. {advice} the pictures into tiles."
+            f"small to find well. {advice} the images into tiles."
         )
 
 
@@ -116,7 +116,7 @@ def choose_learning_rate(settings: TrainSettings, optimizer: Optimizer, origin: 
     return float(f"{rate:.2g}")
 
 
-def choose_augmentation(survey: Survey, origin: Origin) -> dict[str, float]:
+def choose_augmentation(survey: DatasetStatistics, origin: Origin) -> dict[str, float]:
     """A mosaic cuts most large objects, so they get fewer."""
     needs, mosaic = _NEEDS[origin], float(np.interp(np.median(survey.extents), [0.2, 0.6], [1.0, 0.25]))
     return {"mosaic": round(mosaic * needs.mosaic_fraction, 2), "closing": needs.closing}

@@ -30,11 +30,11 @@ def describe_plan(plan: Plan) -> str:
         f"layers 0-{layers - 1}" + (f" before step {until:,.0f}" if until <= plan.steps else "")
         for layers, until in plan.stops
     ]
-    frozen += ["batch-norm statistics"] * bool(settings.freeze_batch_norm)
+    frozen += ["batch-norm statistics"] if settings.freeze_batch_norm else []
     given = settings.restore or settings.weights
     origin = given if isinstance(given, str) else given and given.name
     origin = origin or ("COCO" if plan.start.origin == "coco" else "scratch")
-    scoring += "; these images are trained on" * plan.splits.is_val_trained_on
+    scoring += "; these images are trained on" if plan.splits.is_val_trained_on else ""
     rows = {
         "data": f"{plan.train.name}, {plan.train.images:,} images, {'cached' if plan.cache_train else 'streamed'}",
         "classes": f"{network.classes}: {listed(classes)}",
@@ -100,7 +100,7 @@ def describe_result(plan: Plan, run: RunFolder, old_scores: Scores | None) -> st
             class_table([METRICS[metric], *columns], rows, [["mean", *means]], lambda row: (row[-1] == "-", row[-1]))
         )
     model = shlex.quote(str(run.path))
-    lines += [f"The report is {run.report}."] * run.report.exists()
+    lines += [f"The report is {run.report}."] if run.report.exists() else []
     export = f"Export it with: yolotf freeze --model={model}"
     scores = by_step.get(best, {}).get("ap_per_class") or {}
     scored = [name for name, score in scores.items() if score is not None]

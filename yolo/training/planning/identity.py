@@ -13,7 +13,7 @@ from yolo.datasets.names import format_names
 from yolo.datasets.records import KEY_TYPE
 from yolo.runs.folder import RunFolder, RunInfo
 from yolo.support.errors import YoloError
-from yolo.training.callbacks.findings import read_findings
+from yolo.training.callbacks.error_analysis import read_analysis
 from yolo.training.planning.plan import Plan
 from yolo.training.planning.recipes import DARKNET_LOSS
 from yolo.training.planning.start import DEFAULT_STARTS, Start
@@ -93,7 +93,7 @@ def start_or_resume(plan: Plan, run: RunFolder) -> None:
     # A run that goes on leaves these as they are: the user may have renamed a class, or added a comment.
     described = {path: text for path, text in described.items() if not (is_begun and path.exists())}
     ledger.require_free(run.info_file, run.report, run.findings, run.pointer, run.training_images, *described)
-    ledger.require_free(*[run.settings, run.metrics_file] * (not is_begun))
+    ledger.require_free(*([run.settings, run.metrics_file] if not is_begun else []))
     if not is_begun:
         ledger.tidy()
     run.write_info(info)
@@ -124,7 +124,7 @@ def _adopt(run: RunFolder, is_begun: bool) -> None:
     files += [
         weights for weights in map(run.weights, run.saved_steps()) if weights.is_file() and not run.is_damaged(weights)
     ]
-    files += [run.cfg, run.labels] * (not is_begun) + [run.findings] * bool(read_findings(run.findings))
+    files += ([run.cfg, run.labels] if not is_begun else []) + ([run.findings] if read_analysis(run.findings) else [])
     if run.report.is_file() and b"<title>Run: " in run.report.read_bytes():
         files.append(run.report)
     if run.settings.is_file() and all(line.startswith(b"--") for line in run.settings.read_bytes().splitlines()):
@@ -150,7 +150,7 @@ def shared_facts(plan: Plan) -> dict[str, str]:
         "the digest of the records": plan.train.digest[:12],
         "the digest of the network": hashlib.sha256(plan.network.to_cfg().encode()).hexdigest()[:12],
         "the order of the classes": ", ".join(plan.start.classes),
-        "the count of validation pictures": str(plan.val and plan.val.images),
+        "the count of validation images": str(plan.val and plan.val.images),
     }
 
 
@@ -174,7 +174,7 @@ def _another_run(run: RunFolder, changes: list[str], way_back: str | None = None
     way_back = way_back or f"give --flagfile={run.settings} with no flag that changes it"
     return YoloError(
         f"{run.path}: this folder holds another run ({'; '.join(changes)}). Choose a new --run_dir"
-        + f", with --model={run.path} to start from what this one has learnt" * bool(run.saved_steps())
+        + (f", with --model={run.path} to start from what this one has learnt" if run.saved_steps() else "")
         + f". To resume it instead, {way_back}."
     )
 
@@ -197,7 +197,7 @@ def _require_same_run(plan: Plan, run: RunFolder, info: RunInfo) -> None:
     if not changes and read_network(run.cfg).to_cfg() != plan.network.to_cfg():
         changes.append("the network differs")
         ways_back.append("give the cfg as it was when it began")
-    # One .weights file or one line of metrics alone is a first save that was cut short.
+    # One .weights file or one line of metrics alone is a first checkpoint that was cut short.
     had_checkpoints = run.ledger.lists(run.pointer) if run.ledger.file.exists() else len(run.metrics()) > 1
     if not run.checkpoint_steps() and (had_checkpoints or len(run.saved_steps()) > 1):
         changes.append("its checkpoints are gone")

@@ -20,14 +20,14 @@ from yolo.support.errors import YoloError
 from yolo.support.runtime import available_memory
 from yolo.training.planning.anchors import anchor_recall, fit_anchors
 from yolo.training.planning.choices import affordable_images, affordable_side, choose_input_size, warn_of_small_boxes
+from yolo.training.planning.dataset_statistics import DatasetStatistics, measure_split
 from yolo.training.planning.recipes import Recipe, darknet_recipe, modern_recipe
 from yolo.training.planning.splits import RunSplits, choose_splits, warn_of_untrained_classes
 from yolo.training.planning.start import Start, find_start, with_default_start, with_named_start
-from yolo.training.planning.survey import Survey, survey_split
 
 logger = logging.getLogger(__name__)
 
-CACHE_SHARE = 0.25
+CACHE_FRACTION = 0.25
 LEAST_GUESSED_STEPS = 10
 
 
@@ -40,7 +40,7 @@ class Plan:
     recipe: Recipe
     start: Start
     initial: Transfer
-    survey: Survey
+    survey: DatasetStatistics
     splits: RunSplits
     cache_train: bool
     cache_val: bool
@@ -102,15 +102,15 @@ class Plan:
     def stops(self) -> Sequence[tuple[int, float]]:
         """How many leading layers are frozen, and before which step. --freeze_layers replaces what the cfg says."""
         layers = self.settings.freeze_layers
-        return self.recipe.stops if layers is None else [(layers, math.inf)] * bool(layers)
+        return self.recipe.stops if layers is None else ([(layers, math.inf)] if layers else [])
 
     def frozen_layers(self, step: int) -> int:
         return max((layers for layers, until in self.stops if step < until), default=0)
 
-    def parts(self, pictures: int) -> int:
-        """The fewest equal parts of a device's pictures that are no larger than a subdivision of the whole batch."""
+    def parts(self, images: int) -> int:
+        """The fewest equal parts of a device's images that are no larger than a subdivision of the whole batch."""
         largest = self.batch_size // (self.settings.subdivisions or 1)
-        return next(count for count in range(1, pictures + 1) if pictures % count == 0 and pictures <= count * largest)
+        return next(count for count in range(1, images + 1) if images % count == 0 and images <= count * largest)
 
     def validates(self, step: int) -> bool:
         return step == self.steps or step % self.validate_every_steps == 0
@@ -121,7 +121,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     splits = choose_splits(records, settings)
     train, val = splits.train, splits.val
     settings, fallback = with_default_start(settings)
-    start, survey = find_start(settings, train.classes), survey_split(train)
+    start, survey = find_start(settings, train.classes), measure_split(train)
     network, has_fitted_anchors = _fit_network(start, settings, survey)
     size = ImageSize(*network.size_wh)
     chosen = {"train_split": train.name, "image_size": size, "letterbox": network.letterbox}
@@ -130,10 +130,10 @@ def plan_run(settings: TrainSettings) -> Plan:
     settings = recipe.settings
     assert settings.steps and settings.batch_size
 
-    room = available_memory() * CACHE_SHARE
+    room = available_memory() * CACHE_FRACTION
     largest_wh = np.array(size) * (settings.augment.multiscale or 1)
     fits_in_memory = _decoded_bytes(survey, largest_wh) * train.images < room
-    sees_pictures_again = settings.steps * settings.batch_size >= 2 * train.images
+    sees_images_again = settings.steps * settings.batch_size >= 2 * train.images
     plan = Plan(
         request=request,
         network=network,
@@ -142,7 +142,7 @@ def plan_run(settings: TrainSettings) -> Plan:
         initial=start.weights(network, settings.seed, recipe.normalised_gain),
         survey=survey,
         splits=splits,
-        cache_train=fits_in_memory and sees_pictures_again if settings.cache is None else settings.cache,
+        cache_train=fits_in_memory and sees_images_again if settings.cache is None else settings.cache,
         cache_val=bool(val and settings.cache is not False and 3 * size.width * size.height * val.images < room / 4),
         has_fitted_anchors=has_fitted_anchors,
         fallback=fallback,
@@ -153,7 +153,7 @@ def plan_run(settings: TrainSettings) -> Plan:
     return plan
 
 
-def _recipe(request: TrainSettings, network: Network, start: Start, survey: Survey, train: Split) -> Recipe:
+def _recipe(request: TrainSettings, network: Network, start: Start, survey: DatasetStatistics, train: Split) -> Recipe:
     if request.time:
         guess = affordable_images(request.time, network, cores=2) / (request.batch_size or 8)  # The same on all hosts.
         request = request.model_copy(update={"steps": max(math.ceil(guess), LEAST_GUESSED_STEPS)})
@@ -164,7 +164,7 @@ def _recipe(request: TrainSettings, network: Network, start: Start, survey: Surv
     return replace(recipe, settings=recipe.settings.model_copy(update={"epochs": None, "time": None}))
 
 
-def _fit_network(start: Start, settings: TrainSettings, survey: Survey) -> tuple[Network, bool]:
+def _fit_network(start: Start, settings: TrainSettings, survey: DatasetStatistics) -> tuple[Network, bool]:
     """The network with its input and anchors, and whether the anchors were fitted to the data."""
     network, follows_data = start.network, start.follows_data
     size = settings.image_size or network.size_wh
@@ -199,16 +199,16 @@ def _check(plan: Plan) -> None:
             f"{network.path}: with {frozen} layers frozen, the head that layer {first_predictor} feeds could learn "
             f"nothing. Use at most --freeze_layers={first_predictor}."
         )
-    if untaught := [layer for layer in plan.initial.fresh if layer < frozen]:
+    if untrained := [layer for layer in plan.initial.fresh if layer < frozen]:
         logger.warning(
-            f"layer {untaught[0]} is frozen although it starts afresh. Give --weights that fill the frozen layers, "
-            f"or --freeze_layers={untaught[0] if plan.initial.loaded else 0}."
+            f"layer {untrained[0]} is frozen although it starts afresh. Give --weights that fill the frozen layers, "
+            f"or --freeze_layers={untrained[0] if plan.initial.loaded else 0}."
         )
 
 
 def _check_rates(plan: Plan) -> None:
     for step in sorted({1 + (plan.steps - 1) * part // 1000 for part in range(1001)}):
-        if not 0 <= (rate := plan.recipe.pace(step).rate) < math.inf:
+        if not 0 <= (rate := plan.recipe.schedule_values(step).rate) < math.inf:
             raise YoloError(f"--schedule: the rate at step {step:,} would be {rate}. It should be at least 0.")
 
 
@@ -222,7 +222,7 @@ def _absolute_paths(settings: TrainSettings) -> dict[str, object]:
     }
 
 
-def _decoded_bytes(survey: Survey, input_wh: np.ndarray) -> float:
-    """The mean size of a picture in the cache, where it is halved until it is just larger than the input."""
+def _decoded_bytes(survey: DatasetStatistics, input_wh: np.ndarray) -> float:
+    """The mean size of an image in the cache, where it is halved until it is just larger than the input."""
     halvings = np.clip(np.floor(np.log2((survey.sizes_wh / input_wh).min(axis=1))), 0, 3)
     return float(np.mean(3 * survey.sizes_wh.prod(axis=1) / 4**halvings))

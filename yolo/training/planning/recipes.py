@@ -13,36 +13,36 @@ from yolo.config.settings import MODERN_COMPONENTS, TrainSettings
 from yolo.config.values import ImageSize, Settings
 from yolo.darknet import training_keys
 from yolo.darknet.cfg import Section
-from yolo.darknet.heads import Detection
+from yolo.darknet.heads import YoloV1Head
 from yolo.darknet.layer import Layer
 from yolo.darknet.network import Network
 from yolo.support.errors import YoloError
 from yolo.training.planning import choices
+from yolo.training.planning.dataset_statistics import DatasetStatistics
 from yolo.training.planning.start import TRAINED_YOLOX, Origin
-from yolo.training.planning.survey import Survey
 
 logger = logging.getLogger(__name__)
 
-MAX_AVERAGE_DECAY = 0.9999
+MAX_EMA_DECAY = 0.9999
 PLAIN_FAN_IN = 32  # A layer with no batch norm and more inputs than this gets a lower rate.
 DARKNET_LOSS = Spec("DarknetLoss")
 DARKNET_BATCH = (64, 8)  # The usual batch and subdivisions, for a cfg that was left in its test setting.
 
 
-class Pace(NamedTuple):
-    """What changes from step to step. A pull is the share of the way that a saved array moves to its latest value."""
+class ScheduleValues(NamedTuple):
+    """What changes from step to step. An EMA rate is 1 minus the decay."""
 
     rate: float
-    weights_pull: float
-    statistics_pull: float
+    weights_ema_rate: float
+    statistics_ema_rate: float
 
 
 @dataclass(frozen=True)
 class Recipe:
     settings: TrainSettings  # With the batch size, length, rate, optimiser and augmentation filled in.
     schedule: str  # In words.
-    pace: Callable[[int], Pace]  # Of the step, counted from 1.
-    rate_share: Callable[[Layer, bool], float]  # Of a layer's kernel (True) or other arrays (False).
+    schedule_values: Callable[[int], ScheduleValues]  # Of the step, counted from 1.
+    learning_rate_factor: Callable[[Layer, bool], float]  # Of a layer's kernel (True) or other arrays (False).
     optimizer: Optimizer
     loss: Loss
     decays_through_gradient: bool
@@ -72,13 +72,15 @@ def _in_words(specs: Sequence[Spec] | None, usual: str) -> str:
     return usual if specs is None else " times ".join(map(str, specs)) or "a constant rate"
 
 
-def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, survey: Survey, images: int) -> Recipe:
+def modern_recipe(
+    settings: TrainSettings, network: Network, origin: Origin, survey: DatasetStatistics, images: int
+) -> Recipe:
     batch_size = settings.batch_size or choices.choose_batch_size(images) * (settings.subdivisions or 1)
     images_seen = choices.choose_images_seen(images, ImageSize(*network.size_wh), network.classes, origin)
     steps = _steps(settings, images, batch_size) or math.ceil(images_seen / batch_size)
     own = {category: Spec(name) for category, name in MODERN_COMPONENTS.items()}
     loss = settings.loss or (
-        DARKNET_LOSS if any(isinstance(head, Detection) for head in network.heads) else own["loss"]
+        DARKNET_LOSS if any(isinstance(head, YoloV1Head) for head in network.heads) else own["loss"]
     )
     optimizer = build(chosen_optimizer := settings.optimizer or own["optimizer"])
     peak = settings.learning_rate or choices.choose_learning_rate(settings, optimizer, origin, steps)
@@ -92,11 +94,11 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
         settings = _filled(settings, {"freeze_batch_norm": not settings.sync_batch_norm})
     predictors = {network.predictor(head).index for head in network.anchor_heads}
 
-    def pace(step: int) -> Pace:
-        pull = 1 - min((step - 1) / (step + 9), MAX_AVERAGE_DECAY)  # About the last tenth of the steps so far.
-        return Pace(schedule(step), pull, pull)
+    def schedule_values(step: int) -> ScheduleValues:
+        ema_rate = 1 - min((step - 1) / (step + 9), MAX_EMA_DECAY)  # About the last tenth of the steps so far.
+        return ScheduleValues(schedule(step), ema_rate, ema_rate)
 
-    def rate_share(layer: Layer, is_kernel: bool) -> float:
+    def learning_rate_factor(layer: Layer, is_kernel: bool) -> float:
         # With no batch norm after it, nothing undoes a step that moves all of an output's many weights one way.
         is_plain = is_kernel and "scale" not in layer.array_shapes() and layer.index not in predictors
         return math.sqrt(min(1.0, PLAIN_FAN_IN / layer.fan_in)) if is_plain else 1.0
@@ -104,8 +106,8 @@ def modern_recipe(settings: TrainSettings, network: Network, origin: Origin, sur
     return Recipe(
         settings=settings.model_copy(update=chosen | {"optimizer": chosen_optimizer}),
         schedule=_in_words(specs, "a linear rise and fall"),
-        pace=pace,
-        rate_share=rate_share,
+        schedule_values=schedule_values,
+        learning_rate_factor=learning_rate_factor,
         optimizer=optimizer,
         loss=build(loss),
         decays_through_gradient=False,
@@ -139,18 +141,20 @@ def darknet_recipe(settings: TrainSettings, network: Network, images: int) -> Re
     average_decay = net.number("ema_alpha", 0, least=0, most=1)
     shares = {layer.index: layer.section.number("learning_rate", 1, least=0) for layer in network.layers}
 
-    def pace(step: int) -> Pace:
+    def schedule_values(step: int) -> ScheduleValues:
         # An average begins as the plain mean of what it has seen, so that short runs owe nothing to the start.
-        weights_pull = max(1 - average_decay, 1 / max(step - steps // 2, 1))
-        return Pace(schedule(step), weights_pull, min(max(1 - 0.99**subdivisions, 1 / step), weights_pull))
+        weights_ema_rate = max(1 - average_decay, 1 / max(step - steps // 2, 1))
+        return ScheduleValues(
+            schedule(step), weights_ema_rate, min(max(1 - 0.99**subdivisions, 1 / step), weights_ema_rate)
+        )
 
     settings = _filled(settings, from_cfg).model_copy(update=chosen | {"augment": augment})
     assert settings.optimizer
     return Recipe(
         settings=settings,
         schedule=_in_words(settings.schedule, f"policy {net.values.get('policy', 'constant')}, burn-in {burn_in:g}"),
-        pace=pace,
-        rate_share=lambda layer, _: shares[layer.index],
+        schedule_values=schedule_values,
+        learning_rate_factor=lambda layer, _: shares[layer.index],
         optimizer=build(settings.optimizer, _darknet_options(net, batch_size)),
         loss=build(settings.loss or DARKNET_LOSS),
         decays_through_gradient=True,
@@ -196,13 +200,13 @@ def _darknet_augmentation(network: Network) -> dict[str, Any]:
         factor = net.number(key, 1, least=0.1, most=10)
         return round(1 - min(factor, 1 / factor), 6)
 
-    random = 0 if isinstance(last, Detection) or network.has_fixed_size else last.section.number("random", 0, 0, 3)
+    random = 0 if isinstance(last, YoloV1Head) or network.has_fixed_size else last.section.number("random", 0, 0, 3)
     return dict.fromkeys(["scale", "stretch", "shift", "closing"], 0.0) | {
         "mosaic": 0.5 * net.switch("mosaic"),
         "jitter": last.section.number("jitter", 0.2, least=0, most=0.5),
         "resize": last.section.number("resize", 1, least=1, most=4),
         "multiscale": 1.4 if random == 1 else max(random, 1 / random) if random else 1.0,
-        "flip": isinstance(last, Detection) or net.integer("flip", 1, least=0) != 0,
+        "flip": isinstance(last, YoloV1Head) or net.integer("flip", 1, least=0) != 0,
         "hue": net.number("hue", 0, least=0, most=0.5),
         "saturation": lowest_drop("saturation"),
         "brightness": lowest_drop("exposure"),

@@ -12,7 +12,7 @@ from yolo.runs.training_images import trained_keys
 from yolo.support.errors import YoloError, listed
 from yolo.support.files import read_json
 from yolo.support.storage import as_location
-from yolo.training.planning.survey import Survey
+from yolo.training.planning.dataset_statistics import DatasetStatistics
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _unseen(split: Split, trained: np.ndarray) -> Split | None:
     return split.only(is_unseen) if is_unseen.any() else None
 
 
-def warn_of_untrained_classes(train: Split, survey: Survey) -> None:
+def warn_of_untrained_classes(train: Split, survey: DatasetStatistics) -> None:
     absent = set(train.classes).difference(train.classes[label] for label in np.unique(survey.labels))
     if absent and len(survey.sizes_wh) < train.images:  # The survey saw only the first images.
         try:

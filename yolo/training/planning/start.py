@@ -11,7 +11,7 @@ from yolo.darknet.centres import is_anchor_free, with_trainable_centres
 from yolo.darknet.fresh import fresh_weights
 from yolo.darknet.network import Network, read_network
 from yolo.darknet.review import review_cfg
-from yolo.darknet.transfer import Source, Transfer, fine_tune
+from yolo.darknet.transfer import TrainedWeights, Transfer, fine_tune
 from yolo.darknet.weights import classes_that_fit, count_floats, layers_that_fit
 from yolo.datasets.names import read_names
 from yolo.importers.downloads import UnavailableError, find_weights
@@ -35,7 +35,7 @@ class Start:
     origin: Origin
     follows_data: bool  # Whether the plan chooses the input, and not the cfg.
     classes: list[str]  # Of the model to train, by label. They are the records', perhaps in another order.
-    source: Source | None
+    source: TrainedWeights | None
     old_classes: list[str] | None  # Of the source, where the user has named them.
 
     def weights(self, network: Network, seed: int, normalised_gain: float) -> Transfer:
@@ -54,7 +54,7 @@ class Start:
             return self.old_classes if by_label.keys() - {None} else None
         return None if None in by_label else [by_label.get(label, "") for label in range(self.source.network.classes)]
 
-    def _old_labels(self, source: Source) -> Sequence[int | None]:
+    def _old_labels(self, source: TrainedWeights) -> Sequence[int | None]:
         """For each class, the source's label whose head rows it begins with."""
         if self.old_classes:
             labels = {name: label for label, name in enumerate(self.old_classes)}
@@ -127,7 +127,7 @@ def find_start(settings: TrainSettings, classes: list[str]) -> Start:
     origin: Origin = "scratch"
     if follows_data := is_pretrained(settings.model):
         network, arrays, _, path = read_pretrained(str(settings.model))
-        origin, source, network = "coco", Source(network, arrays, path), network.with_classes(len(classes))
+        origin, source, network = "coco", TrainedWeights(network, arrays, path), network.with_classes(len(classes))
     else:
         network, source = _read_network(find_config(settings.model, ".cfg"), len(classes)), None
         shipped = shipped_configs().get(network.path.name)
@@ -138,7 +138,7 @@ def find_start(settings: TrainSettings, classes: list[str]) -> Start:
         origin = "imagenet" if is_backbone(settings.weights) else "weights"
         source = read_intact_source(find_weights(settings.weights), network)
     network, _ = with_trainable_centres(network, {})
-    source = source and Source(*with_trainable_centres(source.network, source.arrays), source.path)
+    source = source and TrainedWeights(*with_trainable_centres(source.network, source.arrays), source.path)
     old = _old_classes(settings, source, classes) if source and settings.weights_labels else None
     if old and source and is_anchor_free(source.network) and len(source.network.layers) == len(network.layers):
         origin = "tuned_yolox"
@@ -156,7 +156,7 @@ def _read_network(path: Location, classes: int) -> Network:
         raise
 
 
-def _old_classes(settings: TrainSettings, source: Source, classes: list[str]) -> list[str]:
+def _old_classes(settings: TrainSettings, source: TrainedWeights, classes: list[str]) -> list[str]:
     assert settings.weights_labels
     if not source.is_whole:
         raise YoloError(f"{settings.weights}: a backbone has no classes. Leave --weights_labels out.")

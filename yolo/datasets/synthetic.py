@@ -1,4 +1,4 @@
-"""Labelled pictures drawn from nothing, as a Pascal VOC folder: the demo's data."""
+"""Labelled images drawn from nothing, as a Pascal VOC folder: the demo's data."""
 
 import colorsys
 import math
@@ -53,7 +53,7 @@ def draw_voc_folder(
     sides: tuple[int, int] = (30, 130),
     max_objects: int = 6,
 ) -> None:
-    """Writes JPEGImages/SPLIT, Annotations and ImageSets/Main. The same arguments draw the same pictures."""
+    """Writes JPEGImages/SPLIT, Annotations and ImageSets/Main. The same arguments draw the same images."""
     images, annotations, lists = folder / "JPEGImages", folder / "Annotations", folder / "ImageSets" / "Main"
     random = np.random.default_rng(seed)
     for split, count in split_sizes.items():
@@ -83,7 +83,7 @@ def _draw_background(random: np.random.Generator) -> Image.Image:
 def _draw_scene(
     random: np.random.Generator, sprites: Mapping[str, Sprite], sides: tuple[int, int], max_objects: int
 ) -> tuple[Image.Image, list[tuple[str, np.ndarray]]]:
-    """A picture, and each object's name and box edges. About one picture in twenty is empty."""
+    """An image, and each object's name and box edges. About one image in twenty is empty."""
     image, objects = _draw_background(random), list[tuple[str, np.ndarray]]()
     count = 0 if random.random() < 0.05 else random.integers(1, max_objects + 1)
     # Large objects go first, so that none hides a small one.

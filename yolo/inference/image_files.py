@@ -1,4 +1,4 @@
-"""Detecting in picture files, and saving their drawn copies."""
+"""Detecting in image files, and saving their drawn copies."""
 
 import io
 import logging
@@ -24,7 +24,7 @@ from yolo.support.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 
-MAX_KEPT_PIXELS = 4_000_000  # Larger pictures are decoded again for drawing, since dozens wait their turn at once.
+MAX_KEPT_PIXELS = 4_000_000  # Larger images are decoded again for drawing, since dozens wait their turn at once.
 _KEPT_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 
 
@@ -35,10 +35,10 @@ class _Job(NamedTuple):
     pixels: np.ndarray | None = None  # To be drawn on.
 
 
-class Pictures:
-    """A picture, or all under a folder."""
+class ImageFiles:
+    """An image, or all under a folder."""
 
-    unit = "picture"
+    unit = "image"
 
     def __init__(self, settings: DetectSettings, ledger: Ledger) -> None:
         self._settings, self._ledger, self._jobs = settings, ledger, _plan_jobs(settings)
@@ -46,7 +46,7 @@ class Pictures:
         self.count = len(self._jobs)
 
     def detect(self, detector: Detector) -> Iterator[tuple[dict[str, Any], Detections]]:
-        """Each result, with what names its picture. Decoding, detection and drawing overlap."""
+        """Each result, with what names its image. Decoding, detection and drawing overlap."""
         settings = self._settings
 
         def load(job: _Job) -> tuple[_Job, Prepared] | None:
@@ -54,7 +54,7 @@ class Pictures:
                 pixels = decode_pixels(read_image_bytes(job.source))
             except UnusableError as error:
                 if self.count == 1:
-                    raise YoloError(f"{job.source}: {error}. Give a sound picture or video.") from None
+                    raise YoloError(f"{job.source}: {error}. Give an intact image or video.") from None
                 logger.warning(f"{job.source}: {error}. Skipped.")
                 return None
             is_kept = job.drawn and pixels.size <= 3 * MAX_KEPT_PIXELS
@@ -71,7 +71,7 @@ class Pictures:
 def _plan_jobs(settings: DetectSettings) -> list[_Job]:
     source, output_dir = settings.source, settings.output_dir
     if not source.exists():
-        raise YoloError(f"{source}: no such file or folder. Give a picture, a folder or a video as --source.")
+        raise YoloError(f"{source}: no such file or folder. Give an image, a folder or a video as --source.")
     root, files = source.parent, [source]
     if source.is_dir():
         root, files = source, images_among(everything := list(walk_files(source)))
@@ -79,7 +79,7 @@ def _plan_jobs(settings: DetectSettings) -> list[_Job]:
             logger.warning(f"{listed(videos, 3)}: videos in a folder are passed over. Give each as its own --source.")
     if not files:
         raise YoloError(
-            f"{source}: no pictures in or under this folder, other than yolotf's drawn copies. "
+            f"{source}: no images in or under this folder, other than yolotf's drawn copies. "
             "Give one that has some, or one video file."
         )
 
@@ -90,7 +90,7 @@ def _plan_jobs(settings: DetectSettings) -> list[_Job]:
         while copy != name and copy in names:  # There is both an a.bmp and an a.bmp.jpg.
             copy += ".jpg"
         if settings.draw and (drawn := output_dir / copy).exists() and drawn.samefile(file):
-            raise YoloError(f"{drawn}: this picture would be overwritten. Choose another --output_dir.")
+            raise YoloError(f"{drawn}: this image would be overwritten. Choose another --output_dir.")
         jobs.append(_Job(file, name, output_dir / copy if settings.draw else None))
     return jobs
 

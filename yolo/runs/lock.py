@@ -18,7 +18,7 @@ MISSED_BEATS = 4
 
 
 @contextmanager
-def claim(folder: Location) -> Iterator[Callable[[], None]]:
+def hold_lock(folder: Location) -> Iterator[Callable[[], None]]:
     """Holds the folder. Yields a check to call before each write, which fails if another run has taken it over."""
     folder.mkdir(parents=True, exist_ok=True)
     taken = YoloError(f"{folder}: another run is using this folder. Stop it, or choose another --run_dir.")

@@ -1,4 +1,4 @@
-"""All images' truths and detections in one table each, and the pairs of them that could match."""
+"""All images' ground truth and detections in one table each, and the pairs of them that could match."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,9 +11,9 @@ MIN_IOU = 0.5
 PAIRS_AT_ONCE = 1 << 16
 
 
-class Pool(NamedTuple):
-    true_labels: np.ndarray  # [G]
-    true_areas: np.ndarray
+class MatchTable(NamedTuple):
+    gt_labels: np.ndarray  # [G]
+    gt_areas: np.ndarray
     ignored: np.ndarray
     crowds: np.ndarray
     scores: np.ndarray  # [D], image by image.
@@ -22,13 +22,13 @@ class Pool(NamedTuple):
     ranks: np.ndarray  # In its image and class, from 0.
     best_first: np.ndarray  # The order of all D.
     near_detections: np.ndarray  # [P]: the pairs of one image and class that reach MIN_IOU, in rising order.
-    near_truths: np.ndarray
+    near_gt: np.ndarray
     near_overlaps: np.ndarray
-    most_truths: int  # Of one class in one image.
+    most_gt_boxes: int  # Of one class in one image.
 
     @classmethod
-    def of(cls, images: Sequence[ImageBoxes] | Pool) -> Pool:
-        if isinstance(images, Pool):
+    def of(cls, images: Sequence[ImageBoxes] | MatchTable) -> MatchTable:
+        if isinstance(images, MatchTable):
             return images
 
         def joined(name: str) -> np.ndarray:
@@ -38,18 +38,18 @@ class Pool(NamedTuple):
             numbers = np.repeat(np.arange(len(images)), [len(getattr(image, name)) for image in images])
             return numbers << 32 | labels
 
-        true_labels, labels = (joined(name).astype(np.int64) for name in ("true_labels", "labels"))
+        gt_labels, labels = (joined(name).astype(np.int64) for name in ("gt_labels", "labels"))
         boxes, scores, crowds = joined("boxes").astype(np.float64), joined("scores"), joined("crowds")
-        true_areas = [areas(x.true_boxes.astype(np.float64)) if x.true_areas is None else x.true_areas for x in images]
+        gt_areas = [areas(x.gt_boxes.astype(np.float64)) if x.gt_areas is None else x.gt_areas for x in images]
         own_groups = groups(labels, "labels")
-        true_groups = groups(true_labels, "true_labels")
-        near = _near_pairs(boxes, own_groups, joined("true_boxes"), true_groups, crowds)
+        true_groups = groups(gt_labels, "gt_labels")
+        near = _near_pairs(boxes, own_groups, joined("gt_boxes"), true_groups, crowds)
         by_group, ranks = np.argsort(own_groups, kind="stable"), np.empty(len(labels), np.int64)
         ranks[by_group] = np.arange(len(labels)) - np.searchsorted(own_groups[by_group], own_groups[by_group])
-        truths = true_labels, np.concatenate(true_areas), joined("difficult") | crowds, crowds
+        truths = gt_labels, np.concatenate(gt_areas), joined("difficult") | crowds, crowds
         detections = scores, labels, areas(boxes), ranks, np.argsort(-scores, kind="stable")
-        most_truths = int(np.unique(true_groups, return_counts=True)[1].max(initial=0))
-        return cls(*truths, *detections, near[0], near[1], near[2], most_truths)
+        most_gt_boxes = int(np.unique(true_groups, return_counts=True)[1].max(initial=0))
+        return cls(*truths, *detections, near[0], near[1], near[2], most_gt_boxes)
 
 
 def _near_pairs(

@@ -1,4 +1,4 @@
-"""A run's saves: which state it begins from, writing them, and having room for them. Only the chief does this."""
+"""A run's checkpoints: which state it begins from, writing them, and having room for them. Only the chief does this."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 600
 
 
-class Saves:
+class Checkpointer:
     def __init__(self, plan: Plan, run: RunFolder, require_held: Callable[[], None]) -> None:
         self._plan, self._run, self._require_held = plan, run, require_held
         self._fresh = initial_state(plan, plan.initial.arrays)
@@ -36,7 +36,7 @@ class Saves:
         self._saved_at, self._saved_seconds = time.monotonic(), 0.0
 
     def begin(self) -> tuple[State, Progress]:
-        """From the newest sound checkpoint, or else from --restore, or else afresh."""
+        """From the newest intact checkpoint, or else from --restore, or else afresh."""
         run, steps = self._run, self._run.checkpoint_steps()
         for step in reversed(steps):
             try:
@@ -69,8 +69,8 @@ class Saves:
     def _sweep(self, step: int) -> None:
         if damaged := self._run.sweep(step):
             logger.warning(
-                f"the save of step {', '.join(map(str, damaged))} is damaged or incomplete, so the run goes back to "
-                f"step {step:,}. Its files are now in {self._run.damaged}."
+                f"the checkpoint of step {', '.join(map(str, damaged))} is damaged or incomplete, so the run goes "
+                f"back to step {step:,}. Its files are now in {self._run.damaged}."
             )
 
     def _restored(self) -> State:
@@ -103,7 +103,7 @@ class Saves:
         return (read_network(run.cfg).to_cfg(), run.info().classes or read_names(run.labels)) == ours
 
     def require_room(self, plan: Plan, step: int) -> None:
-        """For the saves that the run will keep, and for the one that is being written."""
+        """For the checkpoints that the run will keep, and for the one that is being written."""
         folder = self._run.backup
         if not isinstance(folder, Path):
             return
@@ -112,7 +112,7 @@ class Saves:
         more = max(1, min(to_come, plan.settings.keep + 2 - present)) if plan.settings.keep else to_come
         if (free := shutil.disk_usage(folder).free) < more * each:
             raise YoloError(
-                f"{self._run.path}: the disk has {free / 1e6:,.0f} MB free, but {more:,} more saves need "
+                f"{self._run.path}: the disk has {free / 1e6:,.0f} MB free, but {more:,} more checkpoints need "
                 f"{more * each / 1e6:,.0f} MB. Free some space, choose another --run_dir, or give a small --keep."
             )
 
@@ -142,7 +142,7 @@ class Saves:
             self._write_checkpoint(run.backup / f"subset.ckpt-{step}", {name: state[name] for name in self._subset})
         self._write_checkpoint(run.checkpoint(step), state | progress.arrays())
         for file in run.files_of(step):
-            sync(file)  # No older save goes until this one is on the disk.
+            sync(file)  # No older checkpoint goes until this one is on the disk.
         run.rotate(settings.keep)
 
     def _write_checkpoint(self, prefix: Location, arrays: State) -> None:

@@ -49,7 +49,7 @@ def naming_layers(model: DarknetModel, subject: str) -> Iterator[None]:
         raise YoloError(f"{_blame(model, subject, error)} Nothing was exported. Use other --formats.") from None
 
 
-class Prover:
+class ExportVerifier:
     def __init__(self, model: DarknetModel, probes: np.ndarray) -> None:
         self._model, self._probes = model, probes
         self.reference = load_detector(model, "tensorflow")

@@ -12,22 +12,22 @@ MAX_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
-class Survey:
+class DatasetStatistics:
     sizes_wh: np.ndarray  # [N, 2], in pixels.
-    pictures: np.ndarray  # [K]: which picture each box is in.
-    boxes_wh: np.ndarray  # [K, 2], as fractions of the picture.
+    image_indices: np.ndarray  # [K]: which image each box is in.
+    boxes_wh: np.ndarray  # [K, 2], as fractions of the image.
     labels: np.ndarray  # [K]
 
     @property
     def extents(self) -> np.ndarray:
-        """[K]: the root of each box's share of its picture's area."""
+        """[K]: the root of each box's share of its image's area."""
         return np.sqrt(self.boxes_wh.prod(axis=1))
 
     @property
     def most_boxes(self) -> tuple[int, int]:
         """In one image: of one class, and of all."""
-        _, per_class = np.unique(self.pictures << 32 | self.labels, return_counts=True)
-        return int(per_class.max()), int(np.bincount(self.pictures).max())
+        _, per_class = np.unique(self.image_indices << 32 | self.labels, return_counts=True)
+        return int(per_class.max()), int(np.bincount(self.image_indices).max())
 
     def per_class(self, values: np.ndarray, quantile: float) -> dict[int, float]:
         """A quantile of each class's share of values [K], for the classes that have boxes."""
@@ -41,10 +41,10 @@ class Survey:
         if not letterbox:
             return self.boxes_wh * input_wh
         fitted = self.sizes_wh * (input_wh / self.sizes_wh).min(axis=1, keepdims=True)
-        return self.boxes_wh * fitted[self.pictures]
+        return self.boxes_wh * fitted[self.image_indices]
 
 
-def survey_split(split: Split) -> Survey:
+def measure_split(split: Split) -> DatasetStatistics:
     """Reads the first records, which are a fair sample since shards are in no meaningful order."""
     sizes, boxes, labels, bytes_read, has_boxes = [], [], [], 0, False
     for record in split:
@@ -57,5 +57,7 @@ def survey_split(split: Split) -> Survey:
             break
     if not has_boxes:
         raise YoloError(f"{split.folder}: the {split.name} split has no boxes. Choose another with --train_split.")
-    pictures = np.repeat(np.arange(len(sizes)), list(map(len, labels)))
-    return Survey(np.array(sizes), pictures, np.maximum(np.concatenate(boxes), 1e-6), np.concatenate(labels))
+    image_indices = np.repeat(np.arange(len(sizes)), list(map(len, labels)))
+    return DatasetStatistics(
+        np.array(sizes), image_indices, np.maximum(np.concatenate(boxes), 1e-6), np.concatenate(labels)
+    )

@@ -18,14 +18,14 @@ from yolo.support import pages
 from yolo.support.storage import Location
 
 RECALL_POINTS = 51
-WORST_PICTURES = 8
-PICTURE_SIDE = 300
+WORST_IMAGES = 8
+IMAGE_SIDE = 300
 SHOWN_BOXES = 300
 
-Box = tuple[list[float], str, int]  # As `pages.boxed_picture` takes it.
+Box = tuple[list[float], str, int]  # As `pages.boxed_image` takes it.
 
 
-class ClassFindings(BaseModel):
+class ClassAnalysis(BaseModel):
     label: int
     truths: int
     ap50: float
@@ -42,27 +42,27 @@ class Shown(BaseModel):
     predictions: list[Box]
 
 
-class Findings(BaseModel):
+class ErrorAnalysis(BaseModel):
     step: int
     split: str
     images: int
     names: list[str]  # By the records' labels.
     best_f1: OperatingPoint | None
-    threshold: float  # Of the confusions and the pictures.
-    classes: list[ClassFindings]  # Those that have truths.
+    threshold: float  # Of the confusions and the images.
+    classes: list[ClassAnalysis]  # Those that have ground truth.
     confusions: list[tuple[int, int, int]]  # The true label, the predicted one, and how often.
     worst: list[Shown]
 
 
-def read_findings(path: Location) -> Findings | None:
+def read_analysis(path: Location) -> ErrorAnalysis | None:
     try:
-        return Findings.model_validate_json(path.read_bytes())
+        return ErrorAnalysis.model_validate_json(path.read_bytes())
     except FileNotFoundError, ValidationError:
         return None
 
 
-def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> Findings:
-    """Takes the split's first pictures, in order."""
+def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> ErrorAnalysis:
+    """Takes the split's first images, in order."""
     ranking = rank_detections(images, len(split.classes))
     point = ranking.best_f1()
     threshold = point.threshold if point else SCORE_THRESHOLD
@@ -70,8 +70,8 @@ def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> Findings:
     pairs = list(map(outcomes, images))
     mistakes = np.array([np.count_nonzero(rows[:, 0] != rows[:, 1]) for rows in pairs])
     counts = Counter(map(tuple, np.concatenate(pairs).tolist()))
-    worst = [number for number in np.argsort(-mistakes, kind="stable")[:WORST_PICTURES].tolist() if mistakes[number]]
-    return Findings(
+    worst = [number for number in np.argsort(-mistakes, kind="stable")[:WORST_IMAGES].tolist() if mistakes[number]]
+    return ErrorAnalysis(
         step=step,
         split=split.name,
         images=len(images),
@@ -79,7 +79,7 @@ def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> Findings:
         best_f1=point,
         threshold=threshold,
         classes=[
-            ClassFindings(
+            ClassAnalysis(
                 label=label,
                 truths=score.truths,
                 ap50=score.ap50,
@@ -96,7 +96,7 @@ def examine(step: int, split: Split, images: Sequence[ImageBoxes]) -> Findings:
 
 def _show(split: Split, number: int, image: ImageBoxes, mistakes: int) -> Shown:
     (record,) = split.read(range(number, number + 1))
-    width, height = (max(1, round(side * PICTURE_SIDE / max(record.size_wh))) for side in record.size_wh)
+    width, height = (max(1, round(side * IMAGE_SIDE / max(record.size_wh))) for side in record.size_wh)
 
     def boxes(corners: np.ndarray, labels: np.ndarray, notes: Sequence[str]) -> list[Box]:
         rows = zip((corners / (record.size_wh * 2)).round(4).tolist(), labels.tolist(), notes, strict=True)
@@ -109,6 +109,8 @@ def _show(split: Split, number: int, image: ImageBoxes, mistakes: int) -> Shown:
         ),
         size_wh=(width, height),
         mistakes=mistakes,
-        truths=boxes(image.true_boxes, image.true_labels, [" (ignored)" * flag for flag in image.ignored.tolist()]),
+        truths=boxes(
+            image.gt_boxes, image.gt_labels, [(" (ignored)" if flag else "") for flag in image.ignored.tolist()]
+        ),
         predictions=boxes(image.boxes, image.labels, [f" {score:.2f}" for score in image.scores]),
     )
