@@ -1,10 +1,12 @@
 """Records, runs and exports of earlier releases open whole, wherever they have been moved."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
+import yolo
 from tests.helpers import FIXTURES, read_json, train_here
 from yolo.config.settings import EvaluateSettings
 from yolo.datasets.records import open_records
@@ -17,6 +19,14 @@ from yolo.runs.saver import read_checkpoint
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(folder := shutil.copytree(FIXTURES / request.param, tmp_path / "moved"))
     return folder
+
+
+def test_a_later_format_is_refused_by_name(release):
+    for name in ("records/index.json", "run/run.json", "export/model.json"):
+        (release / name).write_text(json.dumps(read_json(release / name) | {"format_version": 2}))
+    for action in (lambda: open_records(release / "records"), lambda: yolo.load("run"), lambda: yolo.load("export")):
+        with pytest.raises(yolo.YoloError, match=r"format 2\. Upgrade yolotf"):
+            action()
 
 
 def test_the_records_hold_what_their_summary_says(release):

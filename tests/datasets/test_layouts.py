@@ -179,7 +179,7 @@ def test_each_image_gets_the_labels_that_it_has():
     Path("data", unicodedata.normalize("NFD", "é.txt")).rename("data/é.txt")
     write_sample(Path("data"), "c")
     write({"data/notes.json": '{"categories": [{"id": 0, "name": "cat"}]}', "data/._a.jpg": "resource fork"})
-    with pytest.raises(YoloError, match=r"1 images have Pascal VOC XML, and 3 only text labels, whose classes have no"):
+    with pytest.raises(YoloError, match=r"XML labels 1 image, and text labels 3 more, but .* no names"):
         convert()
     write({"data/classes.txt": "cat"})
     records = convert(unlabelled="background")

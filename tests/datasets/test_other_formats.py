@@ -71,7 +71,7 @@ def test_voc_wins_and_the_run_says_so(tmp_path):
     write_coco(tmp_path / "data/a.json", {1: "a.jpg"}, [{"image_id": 1}], [(1, "dog")])
     (tmp_path / "data/a.txt").write_text("0 .5 .5 .1 .1")
     result = run_command("make_tfrecords", "--data_dir=data", cwd=tmp_path)
-    assert "Pascal VOC XML for 1 images" in result.stdout
+    assert "Pascal VOC XML for 1 image," in result.stdout
     assert "also holds COCO JSON and text labels" in result.stdout
     assert (tmp_path / "tfrecords/data/labels.txt").read_text() == "cat\n"
 

@@ -1,6 +1,8 @@
 """Deep, transparent and tagged images keep what they show, and lose what they tell about their maker."""
 
+import base64
 import io
+import re
 import struct
 import warnings
 import zlib
@@ -109,6 +111,8 @@ def test_records_keep_the_pixels_and_no_metadata(tmp_path, kind):
     data = encoded(image, image_format, exif=exif, comment="secret", xmp=b"secret", **options) + b"secret"
     kept = stored(tmp_path, data)
     assert b"secret" not in kept and not Image.open(io.BytesIO(kept)).getexif()
+    (preview,) = re.findall('base64,([^"]+)', (tmp_path / "out/report.html").read_text())
+    assert b"secret" not in base64.b64decode(preview)
     np.testing.assert_array_equal(tf.io.decode_image(kept, 3), tf.io.decode_image(data, 3))
 
 

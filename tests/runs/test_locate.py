@@ -14,6 +14,7 @@ from yolo.config.flags import parse_flags
 from yolo.config.settings import DetectSettings, EvaluateSettings, FreezeSettings, TrainSettings
 from yolo.darknet.network import read_network
 from yolo.export.exporter import export_model
+from yolo.inference.evaluation import evaluate_model
 from yolo.inference.results import detect_files
 from yolo.support.errors import YoloError
 
@@ -46,6 +47,8 @@ def test_names_may_be_changed_but_not_reordered(release, model, file):
     labels = file if file == "given.txt" else None
     (release / file).write_text(f"{first}\nrenamed\n")
     assert yolo.load(model, labels=labels).names == [first, "renamed"]
+    if file == "run/labels.txt":
+        assert evaluate_model(EvaluateSettings(model=model, data="records"))["classes_not_in_model"] == []
     (release / file).write_text(f"{second}\n{first}\n")
     with pytest.raises(YoloError, match=f"{file}: this lists the model's class names in another order"):
         yolo.load(model, labels=labels)

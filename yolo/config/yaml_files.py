@@ -44,7 +44,9 @@ class _Reader:
             where = f"{self._name}:{mark.line + 1}" if mark else self._name
             raise YoloError(f"{where}: this is not YAML ({error.problem}). {advice}") from None
         except yaml.YAMLError, RecursionError:
-            raise YoloError(f"{self._name}: this has control characters, or nests too deeply. Mend it.") from None
+            raise YoloError(
+                f"{self._name}: this has control characters, or nests too deeply. Save it as plain YAML."
+            ) from None
         return node and self._value(node, 0)
 
     def _origin(self, node: yaml.Node) -> str:

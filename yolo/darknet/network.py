@@ -213,7 +213,9 @@ def complete_sections(path: Location, sections: list[Section]) -> list[Section]:
     if short_cfg.is_short(sections):
         sections = short_cfg.complete(sections)
     if not sections or sections[0].name != "net":
-        raise YoloError(f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add one.")
+        raise YoloError(
+            f"{path}: a Darknet cfg begins with a [net] section that gives width and height. Add it at the top."
+        )
     return sections
 
 

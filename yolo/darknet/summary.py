@@ -6,6 +6,7 @@ from yolo.darknet.heads import AnchorHead
 from yolo.darknet.layer import Head, Layer
 from yolo.darknet.layers import Activated, Convolution, Local, Pool
 from yolo.darknet.network import Network
+from yolo.support.errors import counted
 from yolo.support.tables import table
 
 
@@ -41,7 +42,7 @@ def _details(layer: Layer) -> list[str]:
     if isinstance(layer, Activated) and layer.activation != "linear":
         words.append(layer.activation)
     if isinstance(layer, Head):
-        words.append(f"{layer.classes} class{'es' if layer.classes > 1 else ''}")
+        words.append(counted(layer.classes, "class"))
     if isinstance(layer, AnchorHead):
         words.append(f"on {len(layer.mask)} anchors")
     return words

@@ -113,7 +113,7 @@ def find_coco(files: Sequence[Path], root: Path, image_index: ImageIndex) -> Fou
         for image in content.images:
             if _plain(image.id) in seen:
                 raise YoloError(
-                    f"{path}: two images have the id {image.id}, so their boxes cannot be told apart. Mend it."
+                    f"{path}: two images have the id {image.id}, so their boxes are mixed up. Give each its own id."
                 )
             seen.add(_plain(image.id))
             read = partial(_annotation, image, objects.pop(_plain(image.id), []), names)
@@ -150,7 +150,9 @@ def _category_names(path: Path, content: _File) -> dict[Any, str]:
         if number not in used and (is_placeholder(name) or (number == 0 and name in parents)):
             continue
         if not name or names.setdefault(number, name) != name:
-            raise YoloError(f"{path}: the category {item.id} has {'two names' if name else 'no name'}. Give it one.")
+            raise YoloError(
+                f"{path}: the category {item.id} has {'two names' if name else 'no name'}. It needs exactly one name."
+            )
         if number in used and (twin := spellings.setdefault(name, item)).name != item.name:
             raise YoloError(
                 f"{path}: the categories {twin.id} ({twin.name!r}) and {item.id} ({item.name!r}) differ only in "

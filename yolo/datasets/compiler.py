@@ -22,7 +22,7 @@ from yolo.datasets.shards import plan_shards, write_shard
 from yolo.datasets.splits import Splits, assign_splits, lone_split
 from yolo.datasets.tfds_metadata import TFDS_FILES, write_tfds_metadata
 from yolo.datasets.tfrecord import COCO_SCHEMA, SCHEMA
-from yolo.support.errors import YoloError
+from yolo.support.errors import YoloError, counted
 from yolo.support.files import write_json, write_text
 from yolo.support.ownership import Ledger
 from yolo.support.processes import worker_pool
@@ -66,6 +66,7 @@ def compile_records(settings: RecordsSettings) -> Path:
         declared = {str(source.root): source.found.classes for source in sources}
         if all(source.formats == ["text"] and not source.found.classes for source in sources):
             declared = dict.fromkeys(declared, numbered_classes(counts))
+            logger.info("No class names were found, so the classes are called by number. Name them with --labels.")
         order = [name for names in declared.values() for name in names]
         classes, class_problems = choose_classes(counts, order, settings.labels, root)
         problems += split_problems + class_problems + check_join(samples, declared, classes, settings)
@@ -92,7 +93,9 @@ def compile_records(settings: RecordsSettings) -> Path:
     if problems:
         logger.info(f"Problems (all are listed in summary.json):\n{format_problems(problems)}")
     replaced = ", in place of the earlier records" if earlier_files else ""
-    logger.info(f"Wrote {summary['images']:,} images and {summary['boxes']:,} boxes to {output_dir}{replaced}.")
+    logger.info(
+        f"Wrote {counted(summary['images'], 'image')} and {counted(summary['boxes'], 'box')} to {output_dir}{replaced}."
+    )
     flags = shlex.join([f"--data={output_dir}", f"--run_dir={Path('runs', output_dir.resolve().name)}"])
     logger.info(f"See them in {output_dir / REPORT_FILE}. Train on them with: yolotf train {flags}")
     return output_dir

@@ -94,7 +94,9 @@ def open_any_records(path: Location) -> Records:
     if not shards or any(folder.glob(f".*{PARTIAL_SUFFIX}")):
         return open_records(path)  # It says what is wrong.
     if len(sets := [file.parent for file in files if file.name == "dataset_info.json"]) > 1:
-        raise YoloError(f"{path}: this holds several sets of records, such as {sets[0]} and {sets[1]}. Give one.")
+        raise YoloError(
+            f"{path}: this holds several sets of records, such as {sets[0]} and {sets[1]}. Give one folder."
+        )
     if sets and (sets[0] / INDEX_FILE).exists():
         return open_records(sets[0])
     if not path.is_file():
@@ -200,10 +202,12 @@ def _read_labels(path: Location, number: int, example: Example, listed: _Names) 
         ) from None
     except ValueError, TypeError, AttributeError:
         raise YoloError(
-            f"{path}: record {number + 1} does not hold one class and one box for each object. Mend it."
+            f"{path}: record {number + 1} does not hold one class and one box for each object. Write the records again."
         ) from None
     if in_pixels:
-        raise YoloError(f"{path}: the boxes of {filename} are in pixels, not in fractions of the image. Mend them.")
+        raise YoloError(
+            f"{path}: the boxes of {filename} are in pixels, not in fractions of the image. Divide them by its size."
+        )
     kept = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
 
     def column(*keys: str) -> np.ndarray | None:

@@ -165,18 +165,23 @@ def decode_resized(data: bytes, size_wh: tuple[int, int]) -> Image.Image:
     """The upright image at this size. A JPEG is decoded no larger than it has to be."""
     with warnings.catch_warnings(action="ignore"), _opened(data) as image:
         if image.format not in ("JPEG", "MPO"):
-            return upright_rgb(image, data).resize(size_wh)
+            return _without_info(upright_rgb(image, data).resize(size_wh))
         orientation = _orientation(image)
         stored_wh = size_wh[::-1] if orientation >= 5 else size_wh
         draft = image.draft(None, stored_wh)
-        resized = to_rgb(image).resize(stored_wh, box=draft and draft[1])
+        resized = _without_info(to_rgb(image).resize(stored_wh, box=draft and draft[1]))
         return resized.transpose(_UPRIGHT[orientation]) if orientation != 1 else resized
+
+
+def _without_info(image: Image.Image) -> Image.Image:
+    """Pillow would write the source's comment and profile into any copy."""
+    image.info.clear()
+    return image
 
 
 def reencode(data: bytes, size_wh: tuple[int, int]) -> tuple[bytes, str]:
     """The upright image at this size, and its format: JPEG where the source was lossy, otherwise PNG."""
     image, output = decode_resized(data, size_wh), io.BytesIO()
-    image.info.clear()
     if data.startswith((b"\xff\xd8", b"RIFF")) or data[4:8] == b"ftyp":
         image.save(output, "JPEG", quality=95, subsampling=0)
         return output.getvalue(), "jpeg"

@@ -16,7 +16,7 @@ from yolo.datasets.pairing import ImageIndex, name_key, one_pair_per_image
 from yolo.datasets.problems import Problem
 from yolo.datasets.text_labels import choose_names, find_text_labels, is_text_label
 from yolo.datasets.voc import find_voc, is_voc
-from yolo.support.errors import YoloError
+from yolo.support.errors import YoloError, counted
 
 FORMATS = {"voc": "Pascal VOC XML", "coco": "COCO JSON", "text": "text labels"}  # An image gets the first that it has.
 
@@ -95,10 +95,12 @@ def _read_formats(contents: Contents, settings: RecordsSettings) -> tuple[Found,
         if not (pairs := [pair for pair in other.pairs if pair.image in unlabelled]):
             continue
         if name == "text" and not other.classes and found.pairs:
-            message = f"{len(found.pairs):,} images have {FORMATS[first]}, and {len(pairs):,} only text labels"
+            message = (
+                f"{FORMATS[first]} labels {counted(len(found.pairs), 'image')}, and text labels {len(pairs):,} more"
+            )
             if len(pairs) >= len(found.pairs):
                 raise YoloError(
-                    f"{contents.label_root}: {message}, whose classes have no names. "
+                    f"{contents.label_root}: {message}, but the text's classes have no names. "
                     "List them in a classes.txt or with --labels, or pick one format with --format."
                 )
             continue
@@ -123,7 +125,7 @@ def _find_source(contents: Contents, settings: RecordsSettings) -> LabelledSet:
 
     others = " and ".join(FORMATS[name] for name in unused)
     choice = f" It also holds {others}, which --format can choose." if others and not settings.format else ""
-    labelled = " and ".join(f"{FORMATS[name]} for {count:,} images" for name, count in counts.items())
+    labelled = " and ".join(f"{FORMATS[name]} for {counted(count, 'image')}" for name, count in counts.items())
     splits = f"splits from {split_origin}" if split_origin else "no splits of its own"
     found = found._replace(pairs=pairs, problems=contents.problems + found.problems + problems)
     folders = contents.folders + [config.file for config in contents.configs]

@@ -38,7 +38,7 @@ def read_label_map(path: Location) -> list[tuple[int, str, str]]:
     try:
         text_format.Parse(read_text(path, "a label map", MAX_NAMES_BYTES), label_map, allow_unknown_field=True)
     except (text_format.ParseError, RecursionError) as error:
-        raise YoloError(f"{path}: this is not a label map ({str(error)[:100]}). Mend it.") from None
+        raise YoloError(f"{path}: this is not a label map ({str(error)[:100]}). Correct that line.") from None
     return sorted(
         (item.id, clean_name(item.name), clean_name(item.display_name or item.name)) for item in label_map.item
     )
@@ -49,7 +49,9 @@ def read_data_yaml(path: Location) -> dict[str, Any]:
     try:
         content = yaml.load(read_text(path, "a data.yaml", MAX_YAML_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise YoloError(f"{path}: this is not YAML ({' '.join(str(error).split())[:200]}). Mend it.") from None
+        raise YoloError(
+            f"{path}: this is not YAML ({' '.join(str(error).split())[:200]}). Correct that line."
+        ) from None
     return content if isinstance(content, dict) else {}
 
 
@@ -61,7 +63,7 @@ def _written_names(path: Location, known: Collection[str]) -> list[str]:
         if isinstance(names, dict):
             names = [names.get(str(number)) for number in range(len(names))]
         if not isinstance(names, list) or not all(isinstance(name, str) and name.strip() for name in names):
-            raise YoloError(f"{path}: its `names` should list the classes, or number them from 0 with no gap. Mend it.")
+            raise YoloError(f"{path}: its `names` should list the classes, or number them from 0 with no gap.")
         return names
     lines = [line.strip() for line in read_text(path, "a list of class names", MAX_NAMES_BYTES).split("\n")]
     cvat = [_CVAT_LINE.fullmatch(line) for line in lines if line and not line.startswith("#")]

@@ -10,6 +10,7 @@ from yolo.datasets.images import decode_resized, read_image_bytes
 from yolo.datasets.problems import Problem, group_problems
 from yolo.datasets.samples import Sample
 from yolo.support import pages
+from yolo.support.errors import counted
 from yolo.support.pages import E
 
 REPORT_FILE = "report.html"
@@ -38,10 +39,12 @@ def data_report(
         pages.heat_map("Sizes, as fractions of the image", boxes[:, 2:] - boxes[:, :2], GRID, "width", "height"),
         _size_chart(np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))),
     )
-    totals = f"{summary['images']:,} images, {summary['boxes']:,} boxes, {len(labels):,} classes"
+    totals = (
+        f"{counted(summary['images'], 'image')}, {counted(summary['boxes'], 'box')}, {counted(len(labels), 'class')}"
+    )
     return pages.page(
         f"Data: {name}",
-        E.p(f"{totals}, {len(problems):,} problems."),
+        E.p(f"{totals}, {counted(len(problems), 'problem')}."),
         E.h2("Boxes per class"),
         _class_table(summary["splits"], labels),
         E.h2("Sizes and positions"),

@@ -96,7 +96,7 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     named = records.split(settings.split) if settings.split else None
     model = locate_from_settings(settings)
     split, overlap = _choose_images(records, model, named)
-    label_map = map_labels(model.info.classes, split)
+    label_map = map_labels(_names_as_in(split, model, is_renamed=bool(settings.labels)), split)
     with open_detector(model, settings) as detector:
         iou_threshold = detector.iou_limit(settings.iou_threshold)
         prepared = progress(prepare_split(detector, split), split.images, "evaluating")
@@ -119,6 +119,15 @@ def evaluate_model(settings: EvaluateSettings) -> dict[str, Any]:
     if ledger and settings.output:
         ledger.write(settings.output, format_json(report))
     return report
+
+
+def _names_as_in(split: Split, model: Model, is_renamed: bool) -> list[str]:
+    """A class that the user has renamed in the run's labels.txt is still the records' class of its first name."""
+    names, run = model.info.classes, None if is_renamed else run_of(model.path)
+    trained, known = run.trained_classes() if run else None, set(split.classes)
+    if not trained or len(trained) != len(names):
+        return names
+    return [name if name in known else first for name, first in zip(names, trained, strict=True)]
 
 
 def _choose_images(records: Records, model: Model, named: Split | None) -> tuple[Split, dict[str, int | None]]:

@@ -12,7 +12,7 @@ from yolo.inference import video
 from yolo.inference.image_files import ImageFiles
 from yolo.inference.loading import open_detector
 from yolo.runs.locate import locate_from_settings
-from yolo.support.errors import YoloError, listed
+from yolo.support.errors import YoloError, counted, listed
 from yolo.support.ownership import Ledger
 from yolo.support.progress import progress
 from yolo.support.storage import Location
@@ -59,7 +59,7 @@ def detect_files(settings: DetectSettings) -> None:
     floor, tally = detector.score_floor, listed((f"{count:,} {name}" for name, count in counts.most_common()), 20)
     best = f"the best score was {best_score:.3f}" if best_score >= floor else f"no score passed the model's {floor:g}"
     tally = tally or f"nothing above --score_threshold={settings.score_threshold} ({best})"
-    seen = f"{image_count:,} {source.unit}{'s' if image_count != 1 else ''}"
+    seen = counted(image_count, source.unit)
     logger.info(f"Found {tally} in {seen}. The results are in {settings.output_dir}.")
     if floor > settings.score_threshold:
         logger.warning(f"this model has a score floor of {floor:g} built in, so it reports nothing below that.")

@@ -75,7 +75,7 @@ def _like(given: Any, result: Any, augmentation: Any) -> Any:
         for part, other in zip(parts, wanted, strict=True)
     ):
         kinds = " and ".join(f"{other.dtype.name} {other.shape}" for other in wanted)
-        raise YoloError(f"--augment.extra: {name} should return {kinds}, as it was given. Mend it.")
+        raise YoloError(f"--augment.extra: {name} should return {kinds}, as it was given. Change what it returns.")
     if any(op.type.startswith(("Random", "TruncatedNormal")) for op in wanted[0].graph.get_operations()):
         logger.warning(f"{name} uses TensorFlow's own random state, so this run cannot repeat. Use `random` or `seed`.")
     return tf.nest.pack_sequence_as(given, [tf.ensure_shape(x, y.shape) for x, y in zip(parts, wanted, strict=True)])

@@ -14,6 +14,7 @@ from yolo.support.extras import require_extra
 from yolo.support.files import read_json
 from yolo.support.storage import Location
 
+FORMAT_VERSION = 1
 INFO_FILE = "model.json"
 EMBEDDED_KEY = "yolotf.json"  # In an ONNX file's metadata, a TFLite file's zip part and a SavedModel's extra assets.
 SAVED_MODEL_ASSETS = "assets.extra"
@@ -60,7 +61,7 @@ class ModelInfo(BaseModel):
 class ExportInfo(BaseModel):
     """model.json"""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     classes: list[str]
     width: PositiveInt
     height: PositiveInt
@@ -77,8 +78,15 @@ class ExportInfo(BaseModel):
 
 def read_export_info(folder: Location) -> ExportInfo:
     path = folder / INFO_FILE
+    written = read_json(path, "the model.json that freeze writes beside a model")
+    if (
+        isinstance(written, dict)
+        and isinstance(version := written.get("format_version"), int)
+        and version > FORMAT_VERSION
+    ):
+        raise YoloError(f"{path}: this export has format {version}. Upgrade yolotf to open it.")
     try:
-        return ExportInfo.model_validate(read_json(path, "the model.json that freeze writes beside a model"))
+        return ExportInfo.model_validate(written)
     except ValidationError:
         raise YoloError(f"{path}: this was not written by yolotf freeze. Use another folder.") from None
 

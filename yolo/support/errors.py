@@ -36,6 +36,12 @@ def raise_all(faults: Sequence[str], settings: Iterable[str] = ()) -> None:
         raise YoloError(faults[0], tuple(settings))
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 box" or "1,200 boxes"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
+    return f"{count:,} {noun}{ending}"
+
+
 def listed(names: Iterable[object], most: int = 10) -> str:
     """The first few, with commas between them, and a count of the rest."""
     words = list(map(str, names))

@@ -10,6 +10,7 @@ from yolo.inference.evaluation import format_score
 from yolo.metrics.confusion import BACKGROUND
 from yolo.runs.folder import RunFolder
 from yolo.support import pages
+from yolo.support.errors import counted
 from yolo.support.pages import E, Line
 from yolo.training.callbacks.base import Callback, StartEvent, ValidationEvent
 from yolo.training.callbacks.error_analysis import RECALL_POINTS, ErrorAnalysis, Shown, examine, read_analysis
@@ -124,5 +125,5 @@ def _confusion(findings: ErrorAnalysis) -> Any:
 
 def _side_by_side(shown: Shown) -> Any:
     halves = (pages.boxed_image(shown.address, shown.size_wh, boxes) for boxes in (shown.truths, shown.predictions))
-    caption = f"{shown.filename}: {shown.mistakes:,} mistake{'s' if shown.mistakes > 1 else ''}"
+    caption = f"{shown.filename}: {counted(shown.mistakes, 'mistake')}"
     return E.figure(E.div(*halves, CLASS="pair"), E.figcaption(caption))
