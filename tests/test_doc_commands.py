@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import logging
 import re
 import shlex
 import shutil
@@ -100,13 +99,6 @@ def files(exported, tmp_path_factory):
     (folder / "run.flags").write_text("\n".join(commands_in(blocks(SETTINGS_PAGE, "sh")[0])[0][2:]))
     (folder / "run.yaml").write_text(*blocks(SETTINGS_PAGE, "yaml"))
     return folder
-
-
-@pytest.fixture(autouse=True)
-def _own_log(monkeypatch):
-    """A command takes the logger over, and later tests listen to it."""
-    for name in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(logging.getLogger("yolo"), name, getattr(logging.getLogger("yolo"), name))
 
 
 def run_verb(verb, *arguments, is_tiny):

@@ -28,7 +28,7 @@ def own_registry(monkeypatch):
 
 @pytest.fixture
 def run(capsys, caplog, monkeypatch):
-    monkeypatch.setattr("yolo.cli.command.log_to_console", lambda: caplog.set_level("INFO", "yolo"))
+    monkeypatch.setattr("yolo.cli.command.console_output", lambda: caplog.at_level("INFO", "yolo"))
 
     def configure_here(*arguments, fails=False):
         caplog.clear()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
-from yolo.cli.console import log_to_console
+from yolo.cli.console import console_output
 from yolo.cli.manual import format_help
 from yolo.config.flags import parse_flags
 from yolo.config.values import Settings
@@ -29,9 +29,9 @@ def run_command[S: Settings](
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    log_to_console()
     try:
-        yield
+        with console_output():
+            yield
     except YoloError as error:
         fail(str(error))
     except OSError as error:

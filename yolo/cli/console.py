@@ -3,6 +3,8 @@
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -20,11 +22,18 @@ class _ConsoleHandler(logging.Handler):
             stream.flush()
 
 
-def log_to_console() -> None:
+@contextmanager
+def console_output() -> Iterator[None]:
+    """Only for the block, so that a program that calls a verb's `main` finds the library silent again afterwards."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A log file's encoding may lack a class name's letters.
     logger = logging.getLogger("yolo")
-    logger.handlers = [_ConsoleHandler()]
+    handlers, level, propagate = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_ConsoleHandler()], False
     logger.setLevel(logging.INFO)
-    logger.propagate = False
-    progress.SHOWS_BARS.set(True)
+    try:
+        with progress.SHOWS_BARS.set(True):
+            yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
