@@ -12,7 +12,7 @@ from PIL import Image
 
 import yolo
 from tests.helpers import FIXTURES, ROOT, TINY_CFG, read_json, user_environment, write_sample
-from yolo import api
+from yolo import api, evaluate
 from yolo.cli.stub import api_stub
 from yolo.config.settings import TrainSettings
 
@@ -61,6 +61,13 @@ assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
     command = [sys.executable, "-c", program]
     result = subprocess.run(command, cwd=tmp_path, env=user_environment(), capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_a_command_in_the_same_process_leaves_the_api_silent(capsys):
+    evaluate.main([f"--model={RELEASE / 'run'}", f"--data={RELEASE / 'records'}"])
+    assert "COCO: AP" in capsys.readouterr().out
+    api.evaluate(model=RELEASE / "run", data=RELEASE / "records", split="train")
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_callback_sees_every_event_and_the_results_match_the_files(tmp_path):
