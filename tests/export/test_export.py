@@ -12,8 +12,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 import yolo
 from tests.export.networks import write_model
-from tests.helpers import make_records, read_json, run_command, write_sample
+from tests.helpers import FIXTURES, make_records, read_json, run_command, write_sample
 from yolo.config.settings import EvaluateSettings, FreezeSettings
+from yolo.darknet.weights import write_weights
 from yolo.datasets.records import open_records
 from yolo.export import job, onnx_files, samples
 from yolo.export.exporter import export_model
@@ -22,6 +23,7 @@ from yolo.inference.suppression import suppress
 from yolo.metrics.boxes import ImageBoxes
 from yolo.metrics.voc import mean_score, voc_scores
 from yolo.model.activations import ACTIVATIONS
+from yolo.runs.locate import locate_model
 from yolo.support.errors import YoloError
 
 OPENCV_FLOOR = 0.2  # Its Darknet reader zeroes every score below this.
@@ -84,6 +86,19 @@ def test_opencv_gives_the_same_outputs(exported, images):
     np.testing.assert_allclose(boxes, ours["boxes"][0], atol=2e-3)
     np.testing.assert_allclose(np.maximum(scores, OPENCV_FLOOR), np.maximum(ours["scores"][0], OPENCV_FLOOR), atol=2e-3)
     assert scores.max() > OPENCV_FLOOR  # Otherwise the scores were compared only as floors.
+
+
+def test_a_nearly_dead_channel_of_a_run_gives_the_same_outputs_in_opencv(tmp_path):
+    run = shutil.copytree(FIXTURES / "0.3.0/run", tmp_path / "run")
+    model = locate_model(run)
+    arrays = {name: array.copy() for name, array in model.arrays.items()}
+    for role, factor in {"kernel": 1e-3, "mean": 1e-3, "variance": 1e-6}.items():
+        arrays[f"layer_2/{role}"] *= factor
+    write_weights(model.path, model.network, arrays)
+    folder = export_model(FreezeSettings(model=run, formats="darknet"))
+    image = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    boxes, _ = opencv_rows(read_darknet(folder), image[..., ::-1].copy(), folder)
+    np.testing.assert_allclose(boxes, yolo.load(run).engine(image[None])["boxes"][0], atol=2e-3)
 
 
 def opencv_ap50(folder, records, split_name):
