@@ -183,7 +183,7 @@ class Loop:
             if validates:
                 is_stopping = is_stopping or not self._validate(should_stop)
                 is_stopping = is_stopping or hosts.anyone(devices.cluster, should_stop())
-                saves |= self.has_stalled or (plan.picks_best and self._is_best())
+                saves |= is_stopping or self.has_stalled or (plan.picks_best and self._is_best())
             if saves or is_stopping:
                 self._save()
             if is_stopping:
